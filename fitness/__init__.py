@@ -1,0 +1,78 @@
+"""Autoresearch-style optimization whose reported gain is real."""
+
+from typing import TYPE_CHECKING
+
+from fitness._lazy import lazy_exports
+
+_HOMES = {
+    "Action": "core.goal",
+    "Authority": "core.authority",
+    "Brief": "core.brief",
+    "BrokenEnvironment": "core.errors",
+    "Calibration": "core.goal",
+    "Changed": "core.trial",
+    "ConfigError": "core.errors",
+    "Fitness": "core.composite",
+    "FitnessError": "core.errors",
+    "Gain": "core.verdict",
+    "Goal": "core.goal",
+    "HeldOut": "core.goal",
+    "Loop": "api.optimizing",
+    "Memory": "core.memory",
+    "Metric": "core.metric",
+    "Mode": "core.authority",
+    "Project": "api.project",
+    "Proposal": "core.proposal",
+    "Reading": "core.reading",
+    "Reference": "core.goal",
+    "Run": "api.run",
+    "Score": "core.score",
+    "Status": "core.trial",
+    "Stop": "core.stopping",
+    "StopReason": "core.stopping",
+    "Trial": "core.trial",
+    "Verdict": "core.verdict",
+    "compare": "api.comparing",
+    "load": "api.run",
+    "optimize": "api.optimizing",
+    "suggest_anchors": "core.weights",
+}
+__all__ = list(_HOMES)
+
+if TYPE_CHECKING:
+    from fitness.api.comparing import compare as compare
+    from fitness.api.optimizing import Loop as Loop
+    from fitness.api.optimizing import optimize as optimize
+    from fitness.api.project import Project as Project
+    from fitness.api.run import Run as Run
+    from fitness.api.run import load as load
+    from fitness.core.authority import Authority as Authority
+    from fitness.core.authority import Mode as Mode
+    from fitness.core.brief import Brief as Brief
+    from fitness.core.composite import Fitness as Fitness
+    from fitness.core.errors import BrokenEnvironment as BrokenEnvironment
+    from fitness.core.errors import ConfigError as ConfigError
+    from fitness.core.errors import FitnessError as FitnessError
+    from fitness.core.goal import Action as Action
+    from fitness.core.goal import Calibration as Calibration
+    from fitness.core.goal import Goal as Goal
+    from fitness.core.goal import HeldOut as HeldOut
+    from fitness.core.goal import Reference as Reference
+    from fitness.core.memory import Memory as Memory
+    from fitness.core.metric import Metric as Metric
+    from fitness.core.proposal import Proposal as Proposal
+    from fitness.core.reading import Reading as Reading
+    from fitness.core.score import Score as Score
+    from fitness.core.stopping import Stop as Stop
+    from fitness.core.stopping import StopReason as StopReason
+    from fitness.core.trial import Changed as Changed
+    from fitness.core.trial import Status as Status
+    from fitness.core.trial import Trial as Trial
+    from fitness.core.verdict import Gain as Gain
+    from fitness.core.verdict import Verdict as Verdict
+    from fitness.core.weights import suggest_anchors as suggest_anchors
+else:
+    __getattr__ = lazy_exports(__name__, _HOMES)
+
+    def __dir__():
+        return __all__

@@ -1,0 +1,1 @@
+"""The public entry points, which wire the other layers together."""

@@ -1,0 +1,1 @@
+"""Pure records and rules. Nothing here touches a disk, a process or a network."""

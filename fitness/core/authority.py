@@ -1,0 +1,162 @@
+"""Who may change what: tiers for files and dictionary keys alike, and the three modes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from enum import StrEnum
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from fitness.core.candidate import DELETED, Candidate, File, changed_names
+from fitness.core.composite import Fitness
+from fitness.core.errors import ConfigError
+from fitness.core.trial import Changed
+from fitness.core.values import one_line
+
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
+
+
+class Mode(StrEnum):
+    LOCKED = "locked"
+    SPLIT = "split"
+    OPEN = "open"
+
+
+class Tier(StrEnum):
+    """In order of precedence: where patterns overlap, the first wins."""
+
+    HELD_OUT = "held_out"
+    FROZEN = "frozen"
+    ADD_ONLY = "add_only"
+    PROPOSE = "propose"
+    INSTRUMENT = "instrument"
+    EDITABLE = "editable"
+
+
+@dataclass(frozen=True)
+class Authority:
+    """Gitignore patterns for each tier. Unlisted files are frozen; unlisted keys are editable."""
+
+    editable: Sequence[str] = ()
+    instrument: Sequence[str] = ()
+    propose: Sequence[str] = ()
+    frozen: Sequence[str] = ()
+    add_only: Sequence[str] = ()
+    held_out: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        for tier in fields(self):
+            given = getattr(self, tier.name) or ()
+            patterns = (given,) if isinstance(given, str) else tuple(given)
+            if not all(isinstance(pattern, str) for pattern in patterns):
+                raise ConfigError(f"{tier.name} is {given!r}. Give a list of names or patterns.")
+            object.__setattr__(self, tier.name, patterns)
+
+    def tier(self, name: str, *, is_file: bool) -> Tier:
+        for tier, spec in self._specs:
+            # A key such as "weights[0]" or "#1" means itself, whatever gitignore makes of it.
+            if spec.match_file(name) or (not is_file and name in getattr(self, tier)):
+                return tier
+        return Tier.FROZEN if is_file else Tier.EDITABLE
+
+    def part(self, candidate: Candidate, tier: Tier) -> dict[str, Any]:
+        """The names of `candidate` that lie in `tier`."""
+        return {
+            name: value
+            for name, value in candidate.items()
+            if self.tier(name, is_file=isinstance(value, File)) is tier
+        }
+
+    def with_instrument_of(self, candidate: Candidate, source: Candidate) -> dict[str, Any]:
+        """`candidate`, to be measured by the instrument that `source` has."""
+        own = self.part(candidate, Tier.INSTRUMENT)
+        rest = {name: value for name, value in candidate.items() if name not in own}
+        return rest | self.part(source, Tier.INSTRUMENT)
+
+    @cached_property
+    def _specs(self) -> list[tuple[Tier, GitIgnoreSpec]]:
+        from pathspec import GitIgnoreSpec
+
+        try:
+            return [
+                (t, GitIgnoreSpec.from_lines(getattr(self, t))) for t in Tier if getattr(self, t)
+            ]
+        except ValueError as error:
+            raise ConfigError(f"{error}. Write it as you would in a .gitignore file.") from None
+
+
+@dataclass(frozen=True)
+class Authorization:
+    """What a proposal changes, and whether it may."""
+
+    changed: Changed = Changed.TARGET
+    refusal: str = ""
+    needs_review: str = ""
+    added_checks: tuple[str, ...] = ()
+    only_adds_checks: bool = False
+
+
+def authorize(
+    authority: Authority,
+    mode: Mode,
+    before: Candidate,
+    after: Candidate,
+    definitions: tuple[Fitness, Fitness] | None = None,
+) -> Authorization:
+    """Judge the change from `before` to `after`, and from the old definition to a new one."""
+    touched: dict[Tier, list[str]] = {}
+    for name in changed_names(before, after):
+        is_file = isinstance(after.get(name), File) or isinstance(before.get(name), File)
+        touched.setdefault(authority.tier(name, is_file=is_file), []).append(name)
+    kinds = [Changed.TARGET] if touched.keys() - {Tier.INSTRUMENT} else []
+    kinds += [Changed.INSTRUMENT] if Tier.INSTRUMENT in touched else []
+    kinds += [Changed.DEFINITION] if definitions else []
+    if not kinds:
+        return Authorization(refusal="it changes nothing")
+    added = touched.get(Tier.ADD_ONLY, [])
+    weakened = [name for name in added if not _is_addition(name, before, after)]
+    if refusal := _refusal(touched, weakened, kinds, mode):
+        return Authorization(kinds[-1], refusal)
+    review = ""
+    if Tier.PROPOSE in touched:
+        review = f"a person must approve changes to {_listed(touched[Tier.PROPOSE])}"
+    elif definitions and _limits(definitions[0]) != _limits(definitions[1]):
+        review = "a person must approve a change to the hard limits"
+    return Authorization(kinds[0], "", review, tuple(added), touched.keys() == {Tier.ADD_ONLY})
+
+
+def _refusal(
+    touched: dict[Tier, list[str]], weakened: list[str], kinds: list[Changed], mode: Mode
+) -> str:
+    if Tier.HELD_OUT in touched:
+        # Naming the path would tell the optimizer where held-out material lies.
+        return "it changes a path outside its authority"
+    if Tier.FROZEN in touched:
+        return f"it changes what is frozen: {_listed(touched[Tier.FROZEN])}"
+    if weakened:
+        return f"regression checks may be added, never changed or removed: {_listed(weakened)}"
+    if Changed.INSTRUMENT in kinds and mode is Mode.LOCKED:
+        return f"the instrument is frozen in locked mode: {_listed(touched[Tier.INSTRUMENT])}"
+    if Changed.DEFINITION in kinds and mode is not Mode.OPEN:
+        return f"the definition (metrics and weights) is frozen in {mode} mode"
+    if len(kinds) > 1:
+        return f"it changes the {' and the '.join(kinds)} at once; change one of them per trial"
+    return ""
+
+
+def _is_addition(name: str, before: Candidate, after: Candidate) -> bool:
+    if name in before or name not in after:
+        return False
+    value = after[name]
+    return not isinstance(value, File) or (value.added and value != DELETED)
+
+
+def _limits(fitness: Fitness) -> dict[str, tuple[float | None, float | None]]:
+    return {name: (m.at_least, m.at_most) for name, m in fitness.metrics.items() if m.limited}
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - 5} more" if len(names) > 5 else ""
+    return one_line(", ".join(names[:5]), 400) + more

@@ -1,0 +1,189 @@
+"""The definition of good: a weighted composite of metrics."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property, reduce
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from fitness.core.display import html_table
+from fitness.core.errors import ConfigError, UnusableReading, suggest
+from fitness.core.limits import MAX_METRICS
+from fitness.core.metric import FLOATS, Metric
+from fitness.core.score import Score
+from fitness.core.values import is_number, one_line, require_choice
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_CHECK = Metric(worst=0, best=1)
+
+
+class Scores(NamedTuple):
+    """Many scores at once, as arrays of one shape."""
+
+    value: Any
+    mean: Any
+    violation: Any
+
+
+@dataclass(frozen=True)
+class Fitness:
+    """Named metrics and the way their points combine. Call it on values to get a `Score`."""
+
+    metrics: Mapping[str, Metric]
+    combine: Literal["mean", "geometric", "min"] = "mean"
+    checks: tuple[str, ...] = field(default=(), kw_only=True, repr=False)
+    """The components that are visible checks, whose value is the share of their tests passed."""
+    origin: float = field(default=0.0, kw_only=True, repr=False)
+    """The baseline value, from which a metric without anchors counts its percent gain."""
+
+    def __post_init__(self) -> None:
+        require_choice("combine", self.combine, ("mean", "geometric", "min"))
+        if not isinstance(self.metrics, Mapping):
+            raise ConfigError(f"metrics is {self.metrics!r}. Give a dict of names to Metric(...).")
+        object.__setattr__(self, "metrics", dict(self.metrics))
+        if len(self.metrics) > MAX_METRICS:
+            raise ConfigError(f"There are {len(self.metrics)} metrics. Keep it to {MAX_METRICS}.")
+        for name, metric in self.metrics.items():
+            if not isinstance(name, str) or not name.strip() or not isinstance(metric, Metric):
+                raise ConfigError(f"metrics has {name!r}: {metric!r}. Map a name to Metric(...).")
+            if name in ("feedback", "cases"):
+                raise ConfigError(f"metrics.{name}: that name is reserved. Rename the metric.")
+        if not self.shares:
+            raise ConfigError("No metric has a weight above 0. Give at least one a weight.")
+        if self.relative and len(self.shares.keys() - self.checks) > 1:
+            rising = self.metrics[self.relative].direction == "maximize"
+            example = "worst = 0.5, best = 1.0" if rising else "worst = 100, best = 10"
+            raise ConfigError(
+                f"metrics.{self.relative} has no anchors, and with two or more weighted metrics "
+                "each needs them: percent gains would trade one away for another. Give worst (a "
+                f"poor value) and best (one you would be delighted with), such as {example}."
+            )
+
+    @cached_property
+    def shares(self) -> dict[str, float]:
+        """The weighted metrics, each with its share of the total weight."""
+        total = sum(metric.weight for metric in self.metrics.values())
+        return {name: m.weight / total for name, m in self.metrics.items() if m.weight}
+
+    @cached_property
+    def relative(self) -> str | None:
+        """The metric that has only a direction, if any. Displays lead with its raw value."""
+        return next((name for name in self.shares if not self.metrics[name].anchored), None)
+
+    def __call__(
+        self, values: Mapping[str, Any], baseline: Mapping[str, Any] | None = None
+    ) -> Score:
+        """Score `values`. A metric without anchors counts its gain from `baseline`."""
+        if baseline is not None:
+            return self.relative_to(baseline)(values)
+        usable = {name: self._usable(name, values) for name in self.metrics}
+        points = self._points(usable, FLOATS)
+        scores = self._combined(usable, points, FLOATS)
+        if not is_number(scores.mean):
+            raise UnusableReading(f"the metrics {usable} are too large to score")
+        return Score(
+            value=scores.value,
+            mean=scores.mean,
+            components=points,
+            shares=self.shares,
+            metrics=usable,
+            saturated=tuple(
+                name
+                for name, earned in points.items()
+                if earned >= 100 and name != self.relative and name not in self.checks
+            ),
+            broken={n: m.describe_limits() for n, m in self.metrics.items() if m.excess(usable[n])},
+            violation=scores.violation,
+        )
+
+    def arrays(self, values: Mapping[str, Any]) -> Scores:
+        """Score numpy arrays of one shape, one per metric. The values are not validated."""
+        import numpy as np
+
+        return self._combined(values, self._points(values, np), np)
+
+    def table(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """A copy of `frame` with `score`, `feasible`, `weakest` and `points/<metric>` columns.
+
+        A row that cannot be scored gets NaN. Gains without anchors count from the first row.
+        """
+        from fitness.core.frames import score_frame
+
+        return score_frame(self, frame)
+
+    def relative_to(self, baseline: Mapping[str, Any]) -> Fitness:
+        """This definition, with a metric that has no anchors counted from `baseline`."""
+        if self.relative is None:
+            return self
+        return replace(self, origin=self._usable(self.relative, baseline))
+
+    def reweighted(self, weights: Mapping[str, float]) -> Fitness:
+        """This definition with other weights for the named metrics."""
+        for name in weights.keys() - self.metrics.keys():
+            raise ConfigError(f"There is no metric {name!r}. {suggest(name, self.metrics)}")
+        metrics = {n: replace(m, weight=weights.get(n, m.weight)) for n, m in self.metrics.items()}
+        return replace(self, metrics=metrics)
+
+    @staticmethod
+    def with_checks(fitness: Fitness | None, checks: Iterable[str]) -> Fitness:
+        """`fitness`, if there is one, with each visible check as a component of weight 1."""
+        own = (
+            {n: m for n, m in fitness.metrics.items() if n not in fitness.checks} if fitness else {}
+        )
+        names = tuple(checks)
+        for name in own.keys() & names:
+            raise ConfigError(f"{name!r} names both a metric and a check. Rename one of them.")
+        combine = fitness.combine if fitness else "mean"
+        return Fitness(own | dict.fromkeys(names, _CHECK), combine, checks=names)
+
+    def to_record(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> Fitness:
+        metrics = {name: Metric(**fields) for name, fields in record["metrics"].items()}
+        checks = tuple(record["checks"])
+        return cls(metrics, record["combine"], checks=checks, origin=record["origin"])
+
+    def _repr_html_(self) -> str:
+        rows = [
+            (n, f"{self.shares.get(n, 0):.0%}", m.direction, m.worst, m.best, m.scale, limits)
+            for n, m in self.metrics.items()
+            for limits in [m.describe_limits()]
+        ]
+        header = ("metric", "weight", "direction", "0 points", "100 points", "scale", "hard limit")
+        return html_table(header, rows, f"Fitness ({self.combine})")
+
+    def _usable(self, name: str, values: Mapping[str, Any]) -> float:
+        if name not in values:
+            found = one_line(", ".join(map(str, values.keys()))) or "nothing"
+            raise UnusableReading(f"the metric {name!r} is missing (found: {found})")
+        value, metric = values[name], self.metrics[name]
+        if not is_number(value):
+            shown = one_line(repr(value), 60)
+            raise UnusableReading(f"the metric {name!r} is {shown}, not a finite number")
+        if metric.scale == "log" and (value < 0 or (value == 0 and metric.direction == "maximize")):
+            raise UnusableReading(f"the metric {name!r} is {value:g}, which has no logarithm")
+        return float(value)
+
+    def _points(self, values: Mapping[str, Any], xp: Any) -> dict[str, Any]:
+        return {n: self.metrics[n].points(values[n], self.origin, xp) for n in self.shares}
+
+    def _combined(self, values: Mapping[str, Any], points: Mapping[str, Any], xp: Any) -> Scores:
+        # Summing the shortfall makes a perfect candidate score exactly 100, whatever the weights.
+        top = 0.0 if self.relative else 100.0
+        mean = top - sum(share * (top - points[name]) for name, share in self.shares.items())
+        if len(points) == 1:
+            [mean] = points.values()
+        value: Any = mean
+        if self.combine == "min" and not self.relative:
+            value = xp.maximum(0.0, reduce(xp.minimum, points.values()))
+        elif self.combine == "geometric" and not self.relative:
+            value = 100.0
+            for name, share in self.shares.items():
+                value = value * (xp.maximum(0.0, points[name]) / 100) ** share
+        excesses = (m.excess(values[n], xp) for n, m in self.metrics.items() if m.limited)
+        return Scores(value, mean, sum(excesses, abs(0.0 * mean)))

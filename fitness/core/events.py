@@ -1,0 +1,257 @@
+"""The events of a ledger, format 1. All of a run's state derives from them.
+
+Candidates and definitions appear in their JSON forms. A stored field is never renamed or given
+a new meaning, and a new field has a default.
+"""
+
+from typing import Any, Literal, TypeAlias
+
+from msgspec import Struct, field
+
+from fitness.core.authority import Authority, Mode
+from fitness.core.instrument_score import InstrumentScore
+from fitness.core.reading import CheckResult, Reading
+from fitness.core.stopping import Limits, StopReason
+from fitness.core.trial import Changed, Status
+from fitness.core.verdict import Gain, Verdict
+
+FORMAT = 1
+
+Purpose: TypeAlias = Literal["compare", "confirm", "evidence", "held_out", "probe"]
+
+
+class Rules(Struct, kw_only=True, frozen=True):
+    """The goal and the settings, as far as they can be written down."""
+
+    description: str = ""
+    fitness: dict[str, Any]
+    mode: Mode = Mode.LOCKED
+    operating: str = "converge"
+    target: float | None = None
+    authority: Authority = field(default_factory=Authority)
+    signal: dict[str, str] = {}
+    """What measures, by name: a command or the name of a function."""
+    floor: list[str] = []
+    threshold: float | None = None
+    """The evidence that the instrument needs, if it has any."""
+    limits: Limits = field(default_factory=Limits)
+    space: dict[str, str] = {}
+    """Optuna distributions, as JSON text."""
+    protection: str = "none"
+    driven: bool = False
+    """Whether a person or an agent drives the loop from outside."""
+
+
+class Standing(Struct, kw_only=True, frozen=True):
+    """How one candidate reads under one ruler."""
+
+    metrics: dict[str, float]
+    score: float
+    components: dict[str, float]
+    feasible: bool
+    readings: int = 1
+
+
+class Event(Struct, tag_field="event", tag=str.lower, kw_only=True, omit_defaults=True):
+    at: float = 0.0
+    """Wall-clock time, for display only."""
+    elapsed: float = 0.0
+    """Seconds that the run has been active, which no change of the clock affects."""
+
+
+class Started(Event, kw_only=True):
+    format: int
+    name: str
+    run: str
+    """Unique across machines."""
+    number: int
+    """Counts the runs of this name in this store, from 1."""
+    seed: int
+    start: dict[str, Any]
+    origin: dict[str, Any]
+    """The workspace's starting point."""
+    fingerprint: str
+    rules: Rules
+
+
+class Resumed(Event, kw_only=True):
+    origin: dict[str, Any]
+    rules: Rules
+
+
+class RulerChanged(Event, kw_only=True):
+    """Starts an epoch, as a kept instrument or definition trial does too."""
+
+    reason: str
+    fingerprint: str
+    fitness: dict[str, Any] | None = None
+    """The user's new definition, if that is what changed."""
+
+
+class Opened(Event, kw_only=True):
+    """The epoch's baseline and incumbent have been read, so trials can begin."""
+
+    fitness: dict[str, Any]
+    baseline: Standing
+    incumbent: Standing
+    incumbent_number: int
+    instrument: InstrumentScore
+    floor: dict[str, CheckResult] = {}
+    checks: dict[str, CheckResult] = {}
+    noise: dict[str, float] = {}
+    score_noise: float = 0.0
+
+
+class Proposed(Event, kw_only=True):
+    number: int
+    action: str
+    candidate: dict[str, Any]
+    base: int
+    """The incumbent that the proposer saw."""
+    parent: int
+    fitness: dict[str, Any] | None = None
+    expect: float | None = None
+    hypothesis: str = ""
+    source: str = ""
+    standalone: bool = False
+    cost: float = 0.0
+    tokens: int = 0
+    seconds: float = 0.0
+    failure: str = ""
+    """Why the optimizer produced no candidate."""
+    output: str = ""
+    approves: int | None = None
+    """The pending trial that this one measures."""
+
+
+class Measured(Event, kw_only=True):
+    """One evaluation."""
+
+    key: str
+    reading: Reading
+    purpose: Purpose = "compare"
+    trial: int | None = None
+
+
+class Calibrated(Event, kw_only=True):
+    """One round of an instrument's evidence or reliability, summed up as a single reading."""
+
+    key: str
+    aspect: Literal["evidence", "reliability"]
+    reading: Reading
+
+
+class Decided(Event, kw_only=True):
+    number: int
+    status: Status
+    reason: str
+    changed: Changed = Changed.TARGET
+    candidate: dict[str, Any] | None = None
+    """What was measured, if the proposal had to be merged onto a newer incumbent."""
+    standing: Standing | None = None
+    incumbent: Standing | None = None
+    """The incumbent that it was compared with, as it reads now."""
+    contest: tuple[str, str] | None = None
+    """The keys of challenger and incumbent, if the keep rule decided."""
+    delta: float | None = None
+    deltas: dict[str, float] = {}
+    progress: bool = False
+    """Whether it renews the patience."""
+    fault: Literal["candidate", "optimizer", "environment"] | None = None
+    instrument: InstrumentScore | None = None
+    """The run's instrument afterwards, if its score moved."""
+    tried_instrument: InstrumentScore | None = None
+    feedback: str = ""
+    diff: str = ""
+    floor: dict[str, CheckResult] = {}
+    checks: dict[str, CheckResult] = {}
+    noise: dict[str, float] = {}
+    score_noise: float = 0.0
+
+
+class HeldOutChecked(Event, kw_only=True):
+    """Private: it reaches no optimizer, and MLflow only when the run ends."""
+
+    number: int
+    key: str
+    passed: dict[str, bool]
+
+
+class Learned(Event, kw_only=True):
+    number: int
+    lesson: str = ""
+    pattern: str = ""
+
+
+class Reviewed(Event, kw_only=True):
+    number: int
+    approved: bool
+    comment: str = ""
+    message: str = ""
+    """The id of the inbox message, so that none is applied twice."""
+
+
+class Noted(Event, kw_only=True):
+    text: str
+    message: str = ""
+
+
+class Waited(Event, kw_only=True):
+    """The optimizer hit a rate or usage limit, and the loop is about to wait."""
+
+    reason: str
+    seconds: float
+    cost: float = 0.0
+
+
+class Published(Event, kw_only=True):
+    branch: str
+
+
+class Paused(Event, kw_only=True):
+    """The run stopped unfinished, and can be resumed."""
+
+    stop_reason: StopReason
+    detail: str = ""
+
+
+class Finished(Event, kw_only=True):
+    stop_reason: StopReason
+    detail: str = ""
+    verdict: Verdict
+    gain: Gain
+    """Under the user's own definition, from fresh readings."""
+    gain_by_component: dict[str, float]
+    baseline: Standing
+    best: Standing
+    redefined_gain: Gain | None = None
+    """Under the final definition, if an open run changed it without approval."""
+    instrument_only: bool = False
+    reasons: list[str] = []
+    """Why the verdict is what it is. Free of held-out names and content."""
+    covers: list[str] = []
+    """What the evidence covers, and what it does not."""
+    held_out_gain: Gain | None = None
+    suspicion: str = ""
+    """For `NOT_MET`, the suspected way of gaming."""
+    sub_goals: list[str] = []
+
+
+AnyEvent: TypeAlias = (
+    Started
+    | Resumed
+    | RulerChanged
+    | Opened
+    | Proposed
+    | Measured
+    | Calibrated
+    | Decided
+    | HeldOutChecked
+    | Learned
+    | Reviewed
+    | Noted
+    | Waited
+    | Published
+    | Paused
+    | Finished
+)

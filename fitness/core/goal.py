@@ -1,0 +1,160 @@
+"""What is wanted, how it is measured, and what may change."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal, TypeAlias
+
+from fitness.core.authority import Authority, Mode
+from fitness.core.candidate import Candidate
+from fitness.core.composite import Fitness
+from fitness.core.errors import ConfigError
+from fitness.core.protocols import Check, Instrument, Workspace
+from fitness.core.values import is_number, parse_duration, require_choice, require_number
+
+Measure: TypeAlias = Callable[..., Any] | str | Instrument
+"""A function of the candidate (and optionally `seed`), a shell command, or an `Instrument`."""
+Predicate: TypeAlias = Callable[..., Any] | str | Check
+Operating: TypeAlias = Literal["converge", "continuous", "supervised"]
+
+
+@dataclass(frozen=True)
+class Action:
+    """An entry of the catalog. With a command it runs by itself; without, it guides an agent."""
+
+    name: str
+    impact: float = 1.0
+    """The points that it is expected to gain."""
+    command: str | Callable[[dict[str, Any]], Candidate] | None = None
+    """A shell command that edits files, or a function from the incumbent to a candidate."""
+    component: str | None = None
+    description: str = ""
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A known-good or known-bad overlay on the starting target, with the readings it should get."""
+
+    overlay: Candidate
+    expect: Mapping[str, float | Sequence[float]]
+    """For each metric, a value or a `(low, high)` range."""
+    name: str = ""
+
+    def __post_init__(self) -> None:
+        if not self.expect:
+            raise ConfigError("expect is empty. Give a value or a [low, high] range for a metric.")
+        for name in self.expect:
+            self.bounds(name)
+
+    def bounds(self, name: str) -> tuple[float, float]:
+        match self.expect[name]:
+            case [low, high] if is_number(low) and is_number(high) and low <= high:
+                return low, high
+            case value if is_number(value):
+                return value, value
+            case other:
+                raise ConfigError(f"expect.{name} is {other!r}. Give a number, or [low, high].")
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """The frozen evidence on which the instrument is scored."""
+
+    references: Sequence[Reference] = ()
+    measure: Measure | None = None
+    fitness: Fitness | None = None
+    threshold: float = 80
+
+    def __post_init__(self) -> None:
+        if not 0 <= require_number("threshold", self.threshold) <= 100:
+            raise ConfigError(f"threshold is {self.threshold}. Give points from 0 to 100.")
+        if (self.measure is None) != (self.fitness is None):
+            raise ConfigError("A calibration needs both a measure and its metrics, or neither.")
+        if self.fitness and self.fitness.relative:
+            raise ConfigError(
+                f"The calibration metric {self.fitness.relative!r} needs worst and best, "
+                "since evidence is scored from 0 to 100."
+            )
+
+    @property
+    def has_evidence(self) -> bool:
+        return bool(self.references or self.measure)
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """Evidence that the optimizer never sees."""
+
+    measure: Measure | None = None
+    checks: Mapping[str, Predicate | tuple[Predicate, str]] = field(default_factory=dict)
+    """Name to predicate, or to `(predicate, hint)`. Only the hint of a failing one is shown."""
+    judge: Callable[..., Any] | str | None = None
+    """Gets the goal and the final diff as one text. A falsy result or non-zero exit vetoes."""
+    hints: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Goal:
+    """A definition of good, the instrument that measures it, and the rules of the run."""
+
+    measure: Measure | None = None
+    fitness: Fitness | None = None
+    _: KW_ONLY
+    target: float | None = None
+    mode: Mode | Literal["locked", "split", "open"] = Mode.LOCKED
+    floor: Mapping[str, Predicate] = field(default_factory=dict)
+    checks: Mapping[str, Predicate] = field(default_factory=dict)
+    authority: Authority = field(default_factory=Authority)
+    calibration: Calibration | None = None
+    held_out: HeldOut | None = None
+    operating: Operating = "converge"
+    description: str = ""
+    """The goal and its constraints in words, for the brief and the judge."""
+    actions: Sequence[Action] = ()
+    timeout: float | str | None = None
+    """The deadline of one reading. A function that has one runs in a process of its own."""
+    reset: Predicate | None = None
+    preflight: Predicate | None = None
+    exclusive: bool = False
+    """Never take two readings at once on one machine, as timings need."""
+    workspace: Workspace | None = None
+
+    def __post_init__(self) -> None:
+        require_choice("mode", self.mode, list(Mode))
+        object.__setattr__(self, "mode", Mode(self.mode))
+        require_choice("operating", self.operating, ("converge", "continuous", "supervised"))
+        if self.timeout is not None:
+            object.__setattr__(self, "timeout", parse_duration("timeout", self.timeout))
+        for key in ("floor", "checks"):
+            if not isinstance(getattr(self, key), Mapping):
+                raise ConfigError(f"{key} is {getattr(self, key)!r}. Map names to predicates.")
+        self._check_signal()
+        self._check_target()
+        if self.mode is Mode.SPLIT and not (self.calibration and self.calibration.has_evidence):
+            raise ConfigError(
+                "mode is 'split', but there is no evidence to judge a change to the instrument "
+                "by. Add references or a calibration, or use locked mode."
+            )
+
+    @property
+    def definition(self) -> Fitness:
+        """The metrics and the visible checks together."""
+        return Fitness.with_checks(self.fitness, self.checks)
+
+    def _check_signal(self) -> None:
+        if self.measure is None and not self.checks:
+            raise ConfigError(
+                "The goal has no external signal, so nothing could tell better from worse. "
+                "Give a measure with its metrics, or at least one check."
+            )
+        if self.fitness is not None and not isinstance(self.fitness, Fitness):
+            raise ConfigError(f"fitness is {self.fitness!r}. Give Fitness({{name: Metric(...)}}).")
+        if (self.measure is None) != (self.fitness is None):
+            given, missing = ("a measure", "metrics") if self.measure else ("metrics", "measure")
+            raise ConfigError(f"The goal has {given} but no {missing}. Give both.")
+        if self.held_out and self.held_out.measure and self.measure is None:
+            raise ConfigError("A held-out measurement needs metrics. Use held-out checks instead.")
+
+    def _check_target(self) -> None:
+        relative = self.definition.relative
+        if self.target is not None and require_number("target", self.target) > 100 and not relative:
+            raise ConfigError(f"target is {self.target}, but scores stop at 100. Lower it.")

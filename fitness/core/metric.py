@@ -1,0 +1,103 @@
+"""One measured quantity, and the points that its values earn."""
+
+import math
+import sys
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any, Literal
+
+from fitness.core.errors import ConfigError
+from fitness.core.values import format_number, require_choice, require_number
+
+# Formulas take their functions from `xp`, so one serves plain floats and numpy arrays alike.
+FLOATS = SimpleNamespace(log=math.log, minimum=min, maximum=max)
+
+
+@dataclass(frozen=True)
+class Metric:
+    """How much a quantity matters, and what counts as bad and as good.
+
+    `worst` earns 0 points and `best` 100. A goal's only weighted metric may give just a
+    `direction`. `at_least` and `at_most` are hard limits; `weight=0` makes it a limit only.
+    """
+
+    weight: float = 1
+    worst: float | None = None
+    best: float | None = None
+    direction: Literal["minimize", "maximize"] | None = None
+    scale: Literal["linear", "log"] = "linear"
+    at_least: float | None = None
+    at_most: float | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "weight", require_number("weight", self.weight, at_least=0))
+        for key in ("worst", "best", "at_least", "at_most"):
+            if getattr(self, key) is not None:
+                object.__setattr__(self, key, require_number(key, getattr(self, key)))
+        require_choice("scale", self.scale, ("linear", "log"))
+        if self.direction is not None:
+            require_choice("direction", self.direction, ("minimize", "maximize"))
+        if self.at_least is not None and self.at_most is not None and self.at_least > self.at_most:
+            raise ConfigError(
+                f"at_least ({self.at_least:g}) is above at_most ({self.at_most:g}), "
+                "so no value can pass. Swap them."
+            )
+        self._check_anchors()
+
+    def _check_anchors(self) -> None:
+        if self.worst is None and self.best is None:
+            if self.weight and self.direction is None:
+                raise ConfigError(
+                    "it has a weight but no direction. Give worst and best, or "
+                    'direction = "minimize" or "maximize", or weight = 0 for a limit only.'
+                )
+            return
+        if self.worst is None or self.best is None:
+            missing = "worst" if self.worst is None else "best"
+            raise ConfigError(f"{missing} is missing. Give both worst (0 points) and best (100).")
+        if self.scale == "log" and min(self.worst, self.best) <= 0:
+            raise ConfigError(
+                f'worst is {self.worst:g} and best is {self.best:g}, but scale = "log" needs '
+                "both above 0. Use a small positive anchor, or the linear scale."
+            )
+        if self._on_scale(self.worst, FLOATS) == self._on_scale(self.best, FLOATS):
+            raise ConfigError(f"worst and best are both {self.best:g}. Give two different values.")
+        implied = "maximize" if self.best > self.worst else "minimize"
+        if self.direction not in (None, implied):
+            raise ConfigError(
+                f"direction is {self.direction!r}, but worst = {self.worst:g} and "
+                f"best = {self.best:g} mean {implied!r}. Swap the anchors, or drop direction."
+            )
+        object.__setattr__(self, "direction", implied)
+
+    @property
+    def anchored(self) -> bool:
+        return self.best is not None
+
+    @property
+    def limited(self) -> bool:
+        return self.at_least is not None or self.at_most is not None
+
+    def points(self, value: Any, origin: float = 0.0, xp: Any = FLOATS) -> Any:
+        """Points for `value`. Without anchors, its percent gain over `origin`."""
+        if self.worst is None or self.best is None:
+            gain = value - origin if self.direction == "maximize" else origin - value
+            return 100 * gain / abs(origin) if origin else gain
+        worst, best = self._on_scale(self.worst, xp), self._on_scale(self.best, xp)
+        return xp.minimum(100.0, 100 * ((self._on_scale(value, xp) - worst) / (best - worst)))
+
+    def excess(self, value: Any, xp: Any = FLOATS) -> Any:
+        """How far `value` lies outside the hard limits, as a share of the limit. 0 inside."""
+        excess = 0.0 * value
+        if self.at_least is not None:
+            excess = excess + xp.maximum(0.0, self.at_least - value) / (abs(self.at_least) or 1)
+        if self.at_most is not None:
+            excess = excess + xp.maximum(0.0, value - self.at_most) / (abs(self.at_most) or 1)
+        return excess
+
+    def describe_limits(self) -> str:
+        bounds = (("at least", self.at_least), ("at most", self.at_most))
+        return " and ".join(f"{word} {format_number(b)}" for word, b in bounds if b is not None)
+
+    def _on_scale(self, value: Any, xp: Any) -> Any:
+        return xp.log(xp.maximum(value, sys.float_info.min)) if self.scale == "log" else value

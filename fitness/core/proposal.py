@@ -1,0 +1,71 @@
+"""What an optimizer hands to the loop, and the ways it can say that it has nothing."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Protocol, TypeAlias
+
+from fitness.core.candidate import Candidate
+from fitness.core.composite import Fitness
+from fitness.core.errors import FitnessError
+
+if TYPE_CHECKING:
+    from fitness.core.brief import Brief
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A whole candidate to try, and why."""
+
+    candidate: Candidate
+    action: str = ""
+    expect: float | str | None = None
+    """The predicted change in score, or a hypothesis in words, which may start with one."""
+    parent: int | None = None
+    """The trial that it builds on. By default, the incumbent."""
+    cost: float | None = None
+    """The dollars spent on proposing it."""
+    fitness: Fitness | None = None
+    """A new definition, in open mode."""
+    lesson: str | None = None
+    """What the previous trial taught."""
+    pattern: str | None = None
+    """A short label for the way the previous trial failed."""
+    tokens: int = field(default=0, kw_only=True)
+    source: str = field(default="", kw_only=True)
+    standalone: bool = field(default=False, kw_only=True)
+    """A point in a space rather than an edit, so never merged onto a newer incumbent."""
+
+
+class Optimizer(Protocol):
+    """Proposes candidates. It never measures, decides or records.
+
+    The loop also reads these attributes where they exist:
+
+    - `space`: Optuna distributions by name, and `start`: a default starting candidate.
+    - `concurrent`: true if `propose` is slow and may be called from several threads at once.
+    - `spending`: "free", "reported" (the default), or words saying why its cost is unknown.
+    """
+
+    def propose(self, brief: "Brief") -> Proposal | None:
+        """The next proposal, or `None` when out of ideas. `BrokenEnvironment` ends the run."""
+
+
+Proposer: TypeAlias = Optimizer | Callable[["Brief"], Proposal | None]
+
+
+class ProposalFailed(FitnessError):
+    """The optimizer's own attempt failed. It is a failed trial, and counts towards the breaker."""
+
+    def __init__(self, reason: str, *, cost: float = 0.0, output: str = "") -> None:
+        super().__init__(reason)
+        self.cost = cost
+        self.output = output
+
+
+class RateLimited(FitnessError):
+    """The optimizer must wait. It is asked again later, and no trial or patience is used."""
+
+    def __init__(self, reason: str, *, seconds: float | None = None, cost: float = 0.0) -> None:
+        super().__init__(reason)
+        self.seconds = seconds
+        self.cost = cost

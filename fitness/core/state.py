@@ -1,0 +1,378 @@
+"""A run as its events describe it. The loop, the views and the mirror all read this."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from fitness.core import events
+from fitness.core.authority import Tier
+from fitness.core.candidate import candidate_key, decode_candidate, digest, encode_candidate
+from fitness.core.composite import Fitness
+from fitness.core.instrument_score import InstrumentScore
+from fitness.core.reading import CheckResult, Reading
+from fitness.core.stopping import StopReason
+from fitness.core.trial import Changed, Status, Trial
+
+
+@dataclass
+class Epoch:
+    """A stretch with one instrument and one definition."""
+
+    number: int
+    reason: str
+    after_trials: int
+    """How many trials were decided before it began."""
+    fitness: Fitness
+    instrument_id: str
+    baseline: Trial
+    incumbent: Trial
+    """Both as they read under this ruler. They have no score until the epoch is opened."""
+    opened: events.Opened | None = None
+    log: list[tuple[str, Reading] | tuple[str, str, Status]] = field(default_factory=list)
+    """The readings and contests from which the keep rule learns, in order."""
+    settled: dict[str, int] = field(default_factory=dict)
+    """The number of each candidate already kept or reverted, by key."""
+    confirmations: dict[str, list[Reading]] = field(default_factory=dict)
+    held_out_readings: dict[str, list[Reading]] = field(default_factory=dict)
+    """Private, by candidate key."""
+    ruler_id: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.ruler_id = digest([self.instrument_id, replace(self.fitness, origin=0.0).to_record()])
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """Where the run stood just after a trial, for curves."""
+
+    trial: int
+    at: float
+    elapsed: float
+    evaluations: int
+    epoch: int
+    best: Trial
+    instrument: InstrumentScore
+    score_noise: float
+
+
+class RunState:
+    """Applies events one by one. Nothing else changes it."""
+
+    def __init__(self, started: events.Started) -> None:
+        self.started = started
+        self.rules = started.rules
+        self.origin = started.origin
+        self.fingerprint = started.fingerprint
+        self.judged_by = Fitness.from_record(self.rules.fitness)
+        """The user's own definition, or the last one that a person approved."""
+        self.trials: list[Trial] = []
+        """In the order decided, which with several workers is not that of their numbers."""
+        self.steps: list[Step] = []
+        self.proposals: dict[int, events.Proposed] = {}
+        self.running: dict[int, events.Proposed] = {}
+        self.instrument = self.first_instrument = InstrumentScore()
+        self.calibrations: list[events.Calibrated] = []
+        self.floor: dict[str, CheckResult] = {}
+        self.checks: dict[str, CheckResult] = {}
+        """The incumbent's results, as `floor` is."""
+        self.noise: dict[str, float] = {}
+        self.score_noise = 0.0
+        self.held_out_checks: dict[str, events.HeldOutChecked] = {}
+        """Private, by candidate key."""
+        self.reviews: dict[int, events.Reviewed] = {}
+        self.unmeasured_approvals: list[int] = []
+        self.notes: list[str] = []
+        self.handled_messages: set[str] = set()
+        self.branch: str | None = None
+        self.paused: events.Paused | None = None
+        self.finished: events.Finished | None = None
+        self.waiting: events.Waited | None = None
+        self.at, self.elapsed = started.at, 0.0
+        self.evaluations = self.patience_used = self.failures_in_a_row = 0
+        self.faults_in_a_row = 0
+        """Failures of the optimizer or the environment, as opposed to those of candidates."""
+        self.crashes: dict[int, int] = {}
+        """How often the process died during each trial."""
+        self.cost = {"proposing": 0.0, "measuring": 0.0}
+        self.seconds = {"proposing": 0.0, "measuring": 0.0, "waiting": 0.0}
+        self.readings_have_cost = False
+        self._positions: dict[int, int] = {}
+        self._spent: dict[int, tuple[float, float]] = {}
+        start = Trial(0, "baseline", Status.KEPT, "the starting point", run=started.run)
+        start = replace(start, candidate=decode_candidate(started.start))
+        self.epochs: list[Epoch] = []
+        self._begin_epoch("the start", self.judged_by, start, start)
+
+    @classmethod
+    def replay(cls, ledger: Iterable[events.AnyEvent]) -> RunState:
+        remaining = iter(ledger)
+        first = next(remaining)
+        assert isinstance(first, events.Started)
+        state = cls(first)
+        for event in remaining:
+            state.apply(event)
+        return state
+
+    @property
+    def name(self) -> str:
+        return self.started.name
+
+    @property
+    def epoch(self) -> Epoch:
+        return self.epochs[-1]
+
+    @property
+    def fitness(self) -> Fitness:
+        return self.epoch.fitness
+
+    @property
+    def baseline(self) -> Trial:
+        """Under the present ruler, and from the confirming readings once the run has finished."""
+        trial = self.epoch.baseline
+        return _restated(trial, self.finished.baseline) if self.finished else trial
+
+    @property
+    def best(self) -> Trial:
+        """The incumbent, read as `baseline` is."""
+        trial = self.epoch.incumbent
+        return _restated(trial, self.finished.best) if self.finished else trial
+
+    @property
+    def stop_reason(self) -> StopReason | None:
+        ending = self.finished or self.paused
+        return ending.stop_reason if ending else None
+
+    @property
+    def total_cost(self) -> float:
+        return sum(self.cost.values())
+
+    @property
+    def check_only(self) -> bool:
+        return len(self.fitness.checks) == len(self.fitness.metrics)
+
+    @property
+    def instrument_first(self) -> bool:
+        """Whether the evidence is too poor for anything but instrument trials."""
+        evidence, threshold = self.instrument.evidence, self.rules.threshold
+        return evidence is not None and threshold is not None and evidence < threshold
+
+    @property
+    def pending(self) -> list[Trial]:
+        return [
+            t for t in self.trials if t.status is Status.PENDING and t.number not in self.reviews
+        ]
+
+    def trial(self, number: int) -> Trial:
+        """The trial as recorded. Raises `KeyError` if it has not been decided."""
+        return self.trials[self._positions[number]] if number else self.epochs[0].baseline
+
+    def apply(self, event: events.AnyEvent) -> None:
+        self.at, self.elapsed = event.at, event.elapsed
+        getattr(self, f"_on_{event.__struct_config__.tag}")(event)
+
+    def _begin_epoch(
+        self, reason: str, fitness: Fitness, baseline: Trial, incumbent: Trial
+    ) -> None:
+        authority = self.rules.authority
+        part = authority.part(incumbent.candidate, Tier.INSTRUMENT)
+        instrument_id = digest([self.fingerprint, encode_candidate(part)])
+        start = authority.with_instrument_of(baseline.candidate, incumbent.candidate)
+        baseline = replace(baseline, candidate=start)
+        number, decided = len(self.epochs), len(self.trials)
+        epoch = Epoch(number, reason, decided, fitness, instrument_id, baseline, incumbent)
+        self.epochs.append(epoch)
+
+    def _add_step(self, number: int) -> None:
+        epoch = self.epoch
+        where = (number, self.at, self.elapsed, self.evaluations, epoch.number)
+        self.steps.append(Step(*where, epoch.incumbent, self.instrument, self.score_noise))
+
+    def _on_resumed(self, event: events.Resumed) -> None:
+        if not self.paused:
+            self.crashes = {number: self.crashes.get(number, 0) + 1 for number in self.running}
+        self.origin, self.rules = event.origin, event.rules
+        self.paused = self.finished = self.waiting = None
+        self.failures_in_a_row = self.faults_in_a_row = 0
+
+    def _on_rulerchanged(self, event: events.RulerChanged) -> None:
+        self.fingerprint = event.fingerprint
+        self.calibrations, self.held_out_checks = [], {}
+        if event.fitness:
+            self.judged_by = Fitness.from_record(event.fitness)
+        fitness = self.judged_by if event.fitness else self.fitness
+        self._begin_epoch(event.reason, fitness, self.epoch.baseline, self.epoch.incumbent)
+
+    def _on_opened(self, event: events.Opened) -> None:
+        epoch = self.epoch
+        epoch.opened, epoch.fitness = event, Fitness.from_record(event.fitness)
+        self.instrument, self.floor, self.checks = event.instrument, event.floor, event.checks
+        self.noise, self.score_noise = event.noise, event.score_noise
+        if len(self.epochs) < 2 or not self.calibrated_by_a_trial:
+            self.first_instrument = event.instrument
+        ruler = self._ruler() | {"instrument_score": event.instrument.value}
+        epoch.baseline = replace(_restated(epoch.baseline, event.baseline), **ruler)
+        incumbent = epoch.incumbent if event.incumbent_number else epoch.baseline
+        epoch.incumbent = replace(_restated(incumbent, event.incumbent), **ruler)
+        for trial in (epoch.baseline, epoch.incumbent):
+            epoch.settled[candidate_key(trial.candidate)] = trial.number
+        self._add_step(self.trials[-1].number if self.trials else 0)
+
+    @property
+    def calibrated_by_a_trial(self) -> bool:
+        """Whether a change to the instrument has been kept."""
+        return any(t.changed is Changed.INSTRUMENT and t.status is Status.KEPT for t in self.trials)
+
+    def _on_proposed(self, event: events.Proposed) -> None:
+        self.proposals[event.number] = self.running[event.number] = event
+        self.cost["proposing"] += event.cost
+        self.seconds["proposing"] += event.seconds
+        self._spent[event.number] = (event.cost, event.seconds)
+        self.waiting = None
+        if event.approves in self.unmeasured_approvals:
+            self.unmeasured_approvals.remove(event.approves)
+
+    def _on_measured(self, event: events.Measured) -> None:
+        reading, epoch = event.reading, self.epoch
+        self.evaluations += 1
+        self.readings_have_cost |= reading.cost is not None
+        self.cost["measuring"] += reading.cost or 0.0
+        self.seconds["measuring"] += reading.seconds
+        if event.trial in self._spent:
+            cost, seconds = self._spent[event.trial]
+            self._spent[event.trial] = (cost + (reading.cost or 0.0), seconds + reading.seconds)
+        if event.purpose == "compare":
+            epoch.log.append((event.key, reading))
+        elif event.purpose == "confirm":
+            epoch.confirmations.setdefault(event.key, []).append(reading)
+        elif event.purpose == "held_out":
+            epoch.held_out_readings.setdefault(event.key, []).append(reading)
+
+    def _on_calibrated(self, event: events.Calibrated) -> None:
+        self.calibrations.append(event)
+
+    def _on_decided(self, event: events.Decided) -> None:
+        proposal, epoch = self.running.pop(event.number), self.epoch
+        trial = self._trial_from(proposal, event)
+        self._positions[trial.number] = len(self.trials)
+        self.trials.append(trial)
+        self.instrument = event.instrument or self.instrument
+        if event.incumbent:
+            epoch.incumbent = _restated(epoch.incumbent, event.incumbent)
+        if event.standing:
+            self.noise, self.score_noise = event.noise, event.score_noise
+        if event.contest:
+            epoch.log.append((*event.contest, event.status))
+        if event.status in (Status.KEPT, Status.REVERTED) and trial.changed != Changed.DEFINITION:
+            epoch.settled[candidate_key(trial.candidate)] = trial.number
+        self._count(event)
+        if event.status is Status.KEPT:
+            self._keep(trial, proposal, event)
+        if self.epoch is epoch:
+            self._add_step(trial.number)
+
+    def _keep(self, trial: Trial, proposal: events.Proposed, event: events.Decided) -> None:
+        epoch = self.epoch
+        epoch.confirmations.clear()
+        if trial.changed is Changed.TARGET:
+            epoch.incumbent, self.floor, self.checks = trial, event.floor, event.checks
+            return
+        fitness = Fitness.from_record(proposal.fitness) if proposal.fitness else epoch.fitness
+        if proposal.fitness and proposal.approves:
+            self.judged_by = fitness
+        incumbent = replace(epoch.incumbent, candidate=trial.candidate)
+        reason = f"trial {trial.number} changed the {trial.changed}"
+        self._begin_epoch(reason, fitness, epoch.baseline, incumbent)
+
+    def _count(self, event: events.Decided) -> None:
+        if event.progress:
+            self.patience_used = 0
+        elif event.status is not Status.INCONCLUSIVE:
+            self.patience_used += 1
+        self.failures_in_a_row = self.failures_in_a_row + 1 if event.fault else 0
+        external = event.fault in ("optimizer", "environment")
+        self.faults_in_a_row = self.faults_in_a_row + 1 if external else 0
+
+    def _trial_from(self, proposal: events.Proposed, event: events.Decided) -> Trial:
+        cost, seconds = self._spent.pop(event.number)
+        standing, tried = event.standing, event.tried_instrument
+        candidate = proposal.candidate if event.candidate is None else event.candidate
+        return Trial(
+            number=event.number,
+            action=proposal.action,
+            status=event.status,
+            reason=event.reason,
+            changed=event.changed,
+            candidate=decode_candidate(candidate),
+            **(_standing_fields(standing) if standing else {}),
+            delta=event.delta,
+            deltas=event.deltas,
+            instrument_score=(tried or event.instrument or self.instrument).value,
+            instrument_delta=tried.value - self.instrument.value if tried else None,
+            feedback=event.feedback,
+            diff=event.diff,
+            hypothesis=proposal.hypothesis,
+            expect=proposal.expect,
+            parent=proposal.parent,
+            source=proposal.source,
+            cost=cost,
+            tokens=proposal.tokens,
+            seconds=seconds,
+            run=self.started.run,
+            **self._ruler(),
+        )
+
+    def _ruler(self) -> dict[str, Any]:
+        epoch = self.epoch
+        return {
+            "epoch": epoch.number,
+            "instrument_id": epoch.instrument_id,
+            "ruler_id": epoch.ruler_id,
+        }
+
+    def _on_heldoutchecked(self, event: events.HeldOutChecked) -> None:
+        self.held_out_checks[event.key] = event
+
+    def _on_learned(self, event: events.Learned) -> None:
+        trial = self.trial(event.number)
+        lesson, pattern = event.lesson or trial.lesson, event.pattern or trial.pattern
+        self.trials[self._positions[event.number]] = replace(trial, lesson=lesson, pattern=pattern)
+        if self.epoch.incumbent.number == event.number:
+            self.epoch.incumbent = replace(self.epoch.incumbent, lesson=lesson, pattern=pattern)
+
+    def _on_reviewed(self, event: events.Reviewed) -> None:
+        self.reviews[event.number] = event
+        self.handled_messages.add(event.message)
+        if not event.approved:
+            return
+        if self.trial(event.number).status is Status.PENDING:
+            self.unmeasured_approvals.append(event.number)
+        elif definition := self.proposals[event.number].fitness:
+            self.judged_by = Fitness.from_record(definition)
+
+    def _on_noted(self, event: events.Noted) -> None:
+        self.notes.append(event.text)
+        self.handled_messages.add(event.message)
+
+    def _on_waited(self, event: events.Waited) -> None:
+        self.waiting = event
+        self.cost["proposing"] += event.cost
+        self.seconds["waiting"] += event.seconds
+
+    def _on_published(self, event: events.Published) -> None:
+        self.branch = event.branch
+
+    def _on_paused(self, event: events.Paused) -> None:
+        self.paused, self.waiting = event, None
+
+    def _on_finished(self, event: events.Finished) -> None:
+        self.finished, self.paused, self.waiting = event, None, None
+
+
+def _restated(trial: Trial, standing: events.Standing) -> Trial:
+    return replace(trial, **_standing_fields(standing))
+
+
+def _standing_fields(standing: events.Standing) -> dict[str, Any]:
+    return {name: getattr(standing, name) for name in standing.__struct_fields__}

@@ -1,0 +1,86 @@
+"""When a run ends."""
+
+from dataclasses import dataclass
+from enum import Enum, StrEnum
+from typing import Literal, TypeAlias
+
+from fitness.core.errors import ConfigError
+from fitness.core.values import parse_duration, require_count, require_number
+
+
+class StopReason(StrEnum):
+    TARGET = "target"
+    PATIENCE = "patience"
+    TRIALS = "trials"
+    EVALUATIONS = "evaluations"
+    TIME = "time"
+    COST = "cost"
+    NO_PROPOSALS = "no_proposals"
+    REVIEW = "review"
+    INTERRUPTED = "interrupted"
+    BROKEN = "broken"
+
+
+class _Unset(Enum):
+    DEFAULT = "default"
+
+    def __repr__(self) -> str:
+        return "default"
+
+
+_Default: TypeAlias = Literal[_Unset.DEFAULT]
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The limits in force, with every default filled in. `None` is no limit."""
+
+    trials: int | None = None
+    patience: int | None = None
+    min_delta: float = 0.0
+    evaluations: int | None = None
+    time: float | None = None
+    cost: float | None = None
+
+
+@dataclass(frozen=True)
+class Stop:
+    """Patience and budgets. `None` turns a limit off.
+
+    Patience is 30 by default, and with no budget given the limit is 200 trials. A goal of checks
+    alone has 2 and 5. A continuous run has only the budgets that are stated.
+    """
+
+    trials: int | _Default | None = _Unset.DEFAULT
+    patience: int | _Default | None = _Unset.DEFAULT
+    min_delta: float | None = 0.0
+    evaluations: int | None = None
+    time: float | str | None = None
+    cost: float | None = None
+
+    def __post_init__(self) -> None:
+        for key, least in (("trials", 0), ("patience", 1), ("evaluations", 1)):
+            if (value := getattr(self, key)) not in (None, _Unset.DEFAULT):
+                object.__setattr__(self, key, require_count(key, value, at_least=least))
+        if self.min_delta is not None:
+            require_number("min_delta", self.min_delta, at_least=0)
+        if self.time is not None:
+            object.__setattr__(self, "time", parse_duration("time", self.time))
+        if self.cost is not None and require_number("cost", self.cost) <= 0:
+            raise ConfigError(f"cost is {self.cost}. Give dollars above 0.")
+
+    def limits(self, *, check_only: bool, continuous: bool) -> Limits:
+        trials, patience = self.trials, self.patience
+        if trials is _Unset.DEFAULT:
+            has_budget = any(b is not None for b in (self.evaluations, self.time, self.cost))
+            trials = None if has_budget or continuous else 5 if check_only else 200
+        if patience is _Unset.DEFAULT:
+            patience = 2 if check_only else 30
+        return Limits(
+            trials=trials,
+            patience=None if continuous else patience,
+            min_delta=float(self.min_delta or 0),
+            evaluations=self.evaluations,
+            time=None if self.time is None else float(self.time),
+            cost=None if self.cost is None else float(self.cost),
+        )

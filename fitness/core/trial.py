@@ -1,0 +1,97 @@
+"""One action and its outcome."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from enum import StrEnum
+from typing import Any
+
+from fitness.core.candidate import decode_candidate, encode_candidate
+from fitness.core.display import html_table
+
+
+class Status(StrEnum):
+    KEPT = "kept"
+    REVERTED = "reverted"
+    INCONCLUSIVE = "inconclusive"
+    FAILED = "failed"
+    REJECTED = "rejected"
+    PENDING = "pending"
+
+
+class Changed(StrEnum):
+    TARGET = "target"
+    INSTRUMENT = "instrument"
+    DEFINITION = "definition"
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Trial:
+    """An immutable record, with no held-out content. Number 0 is the baseline."""
+
+    number: int
+    action: str
+    status: Status
+    reason: str = ""
+    changed: Changed = Changed.TARGET
+    candidate: dict[str, Any] = field(default_factory=dict)
+    metrics: dict[str, float] = field(default_factory=dict)
+    """The mean over its readings. Empty when there was no usable one."""
+    score: float | None = None
+    delta: float | None = None
+    deltas: dict[str, float] = field(default_factory=dict)
+    instrument_score: float | None = None
+    instrument_delta: float | None = None
+    """For an instrument trial, the change in the instrument score."""
+    components: dict[str, float] = field(default_factory=dict)
+    feasible: bool | None = None
+    readings: int = 0
+    feedback: str = ""
+    diff: str = ""
+    hypothesis: str = ""
+    expect: float | None = None
+    """The delta that the proposer predicted."""
+    lesson: str = ""
+    pattern: str = ""
+    """The proposer's label for what went wrong, if it gave one."""
+    parent: int | None = None
+    source: str = ""
+    """The optimizer that proposed it."""
+    cost: float = 0.0
+    tokens: int = 0
+    seconds: float = 0.0
+    run: str = ""
+    epoch: int = 0
+    instrument_id: str = ""
+    """Metrics can be compared between trials that share this."""
+    ruler_id: str = ""
+    """Scores can be compared between trials that share this: one instrument, one definition."""
+
+    def to_record(self) -> dict[str, Any]:
+        """The trial as JSON data."""
+        record = {column.name: getattr(self, column.name) for column in fields(self)}
+        return record | {"candidate": encode_candidate(self.candidate)}
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> "Trial":
+        typed: dict[str, Any] = {
+            "candidate": decode_candidate(record["candidate"]),
+            "status": Status(record["status"]),
+            "changed": Changed(record["changed"]),
+        }
+        return cls(**{**record, **typed})
+
+    def __repr__(self) -> str:
+        score = "" if self.score is None else f", score={self.score:.4g}"
+        delta = "" if self.delta is None else f", delta={self.delta:+.4g}"
+        return f"Trial({self.number}, {self.action!r}, {self.status}{score}{delta})"
+
+    def _repr_html_(self) -> str:
+        rows: list[tuple[object, ...]] = [
+            (name, value, self.components.get(name), self.deltas.get(name))
+            for name, value in self.metrics.items()
+        ]
+        rows += [("score", None, self.score, self.delta)]
+        rows += [("instrument", None, self.instrument_score, self.instrument_delta)]
+        title = f"Trial {self.number}: {self.action} ({self.status}: {self.reason})"
+        outcome = html_table(("", "value", "points", "delta"), rows, title)
+        return outcome + html_table(("candidate", "value"), self.candidate.items())

@@ -1,0 +1,95 @@
+"""Checks on the numbers, words and durations that users give, and how they are shown."""
+
+import math
+import re
+from collections.abc import Sequence
+from numbers import Real
+from typing import TypeGuard
+
+from fitness.core.errors import ConfigError, suggest
+
+_SECONDS_PER_UNIT = {
+    **dict.fromkeys(("ms",), 0.001),
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60.0),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600.0),
+    **dict.fromkeys(("d", "day", "days"), 86400.0),
+}
+_AMOUNT = r"(\d+(?:\.\d+)?|\.\d+)"
+_DURATION_PART = re.compile(rf"{_AMOUNT}\s*([a-z]+)\s*")
+
+
+def is_number(value: object) -> TypeGuard[float]:
+    """Whether `value` is a finite real number. Booleans are not: `True` is no measurement."""
+    if isinstance(value, bool) or not isinstance(value, Real):
+        return False
+    try:
+        return math.isfinite(value)
+    except OverflowError:
+        return False
+
+
+def require_number(key: str, value: object, *, at_least: float = -math.inf) -> float:
+    if not is_number(value) or value < at_least:
+        bound = f" of {at_least:g} or more" if at_least > -math.inf else ""
+        raise ConfigError(f"{key} is {value!r}. Give a finite number{bound}.")
+    return float(value)
+
+
+def require_count(key: str, value: object, *, at_least: int) -> int:
+    if not is_number(value) or value < at_least or value != int(value):
+        raise ConfigError(f"{key} is {value!r}. Give a whole number of {at_least} or more.")
+    return int(value)
+
+
+def require_choice(key: str, value: object, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise ConfigError(f"{key} is {value!r}. {suggest(str(value), choices)}")
+
+
+def parse_duration(key: str, value: object) -> float:
+    """Seconds, from a number or from text such as "90s", "8h" or "1h 30m"."""
+    seconds = 0.0
+    text = str(value).strip().lower()
+    if is_number(value) or re.fullmatch(_AMOUNT, text):
+        seconds = float(text)
+    elif hasattr(value, "total_seconds"):
+        seconds = value.total_seconds()
+    elif len(text) < 100 and not _DURATION_PART.sub("", text):
+        parts = _DURATION_PART.findall(text)
+        seconds = sum(float(amount) * _SECONDS_PER_UNIT.get(u, math.nan) for amount, u in parts)
+    if not 0 < seconds < math.inf:
+        raise ConfigError(
+            f'{key} is {value!r}. Give seconds above 0, or text such as "90s", "10m" or "8h".'
+        )
+    return seconds
+
+
+def format_duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.2g}s" if seconds < 10 else f"{seconds:.0f}s"
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes < 60:
+        return f"{minutes}m {rest:02d}s" if rest else f"{minutes}m"
+    return f"{minutes // 60}h {minutes % 60:02d}m"
+
+
+def format_number(value: float) -> str:
+    """Four significant digits, without an exponent for everyday sizes."""
+    return f"{value:.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
+
+
+def clip(text: str, limit: int) -> str:
+    """At most `limit` characters. Most come from the end, where output holds its error."""
+    if len(text) <= limit:
+        return text
+    gap = " […] "
+    head = (limit - len(gap)) // 4
+    return text[:head] + gap + text[len(text) - (limit - len(gap) - head) :]
+
+
+def one_line(text: str, limit: int = 200) -> str:
+    """`text` on one printable line of at most `limit` characters."""
+    words = "".join(c if c.isprintable() else " " for c in text[: limit * 4]).split()
+    line = " ".join(words)
+    return line if len(line) <= limit else line[: limit - 1] + "…"

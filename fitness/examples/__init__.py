@@ -1,0 +1,1 @@
+"""Projects that `fitness demo` copies and optimizes."""

@@ -1,0 +1,1 @@
+"""The ledger, its MLflow mirror, and recall of earlier runs."""

@@ -1,0 +1,94 @@
+"""The append-only record of one run: a line of JSON for each event."""
+
+import json
+import os
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from fitness.core import events
+from fitness.core.errors import BrokenEnvironment
+
+# Each line ends with a checksum of everything up to it, so an edited, lost or moved line shows.
+_SEAL = b',"crc":"%08x"}\n'
+_SEAL_LENGTH = len(_SEAL % 0)
+# Every event survives a kill once written. These are also forced to the disk, with all before
+# them, so that a power cut costs at most the trial under way.
+_UNSYNCED = (events.Proposed, events.Measured, events.Calibrated, events.Learned)
+_WORTH_A_SYNC_SECONDS = 1.0
+
+
+class LedgerReader:
+    """Reads a ledger, also while it is being written. Each pass yields what is new."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.offset = self.checksum = self.lines = 0
+
+    def __iter__(self) -> Iterator[events.AnyEvent]:
+        with self.path.open("rb") as file:
+            file.seek(self.offset)
+            for line in file:
+                if not line.endswith(b"\n"):
+                    return  # Still being written, or torn by a crash: it never happened.
+                event = self._decode(line)
+                self.offset, self.lines = self.offset + len(line), self.lines + 1
+                yield event
+
+    def _decode(self, line: bytes) -> events.AnyEvent:
+        checksum = zlib.crc32(line[:-_SEAL_LENGTH], self.checksum)
+        try:
+            record = json.loads(line)
+            if not self.lines and record["format"] > events.FORMAT:
+                raise BrokenEnvironment(
+                    f"{self.path} has format {record['format']}, and this version of fitness "
+                    f"reads up to {events.FORMAT}. Upgrade fitness-loop."
+                )
+            if line[-_SEAL_LENGTH:] != _SEAL % checksum:
+                raise ValueError("its checksum is wrong")
+            event: events.AnyEvent = msgspec.convert(record, events.AnyEvent)
+        except (ValueError, KeyError, TypeError, msgspec.ValidationError) as error:
+            raise BrokenEnvironment(
+                f"The ledger {self.path} is damaged at line {self.lines + 1} ({error}). Nothing "
+                f"was changed. Restore it from a backup, keep only its first {self.lines} lines, "
+                "or start afresh with `fitness optimize --new`."
+            ) from None
+        self.checksum = checksum
+        return event
+
+
+class LedgerWriter:
+    """Appends after what `reader` has read. The caller holds the store's lock."""
+
+    def __init__(self, reader: LedgerReader) -> None:
+        self._path, self._size, self._checksum = reader.path, reader.offset, reader.checksum
+        self._file = reader.path.open("ab", buffering=0)
+        self._synced_at = 0.0
+        self._torn = True
+
+    def append(self, event: events.AnyEvent) -> None:
+        body = json.dumps(msgspec.to_builtins(event), separators=(",", ":"))[:-1].encode()
+        checksum = zlib.crc32(body, self._checksum)
+        line = body + _SEAL % checksum
+        try:
+            if self._torn:
+                self._file.truncate(self._size)
+            self._torn = True
+            unwritten = memoryview(line)
+            while unwritten:
+                unwritten = unwritten[self._file.write(unwritten) :]
+            costly = event.elapsed - self._synced_at > _WORTH_A_SYNC_SECONDS
+            if costly or not isinstance(event, _UNSYNCED):
+                os.fsync(self._file.fileno())
+                self._synced_at = event.elapsed
+        except OSError as error:
+            raise BrokenEnvironment(
+                f"Cannot write to the ledger {self._path}: {error.strerror}. Every recorded trial "
+                "is safe. Free some space or fix the disk, then run again to resume."
+            ) from None
+        self._size, self._checksum, self._torn = self._size + len(line), checksum, False
+
+    def close(self) -> None:
+        self._file.close()

@@ -1,0 +1,1 @@
+"""Processes, confinement and workspaces."""

@@ -1,0 +1,1 @@
+"""A run as terminal output, plots and reports."""

@@ -1,0 +1,1 @@
+"""What takes readings and runs checks."""
