@@ -1,0 +1,139 @@
+"""Our side of the keeper processes. They are reused, since starting one takes far longer than
+starting a command."""
+
+import atexit
+import contextlib
+import json
+import os
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from fitness.core.errors import BrokenEnvironment
+from fitness.system import keeper as program
+
+PATIENCE_SECONDS = program.GRACE_SECONDS + program.KILL_SECONDS + 1
+"""How long a keeper may take to end a command."""
+
+
+class Keeper:
+    """A handle on one keeper process."""
+
+    def __init__(self) -> None:
+        psutil = find_spec("psutil")
+        libraries = Path(psutil.origin).parents[1] if psutil and psutil.origin else ""
+        self.channel, theirs = socket.socketpair()
+        self.channel.settimeout(None)
+        self.dismissed = False
+        self._mark: str | None = None
+        with theirs:
+            theirs.settimeout(None)
+            self.process = subprocess.Popen(
+                [sys.executable, "-I", "-S", "-B", program.__file__, libraries],
+                stdin=theirs,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                cwd="/",
+                start_new_session=True,
+            )
+
+    def start(self, request: Mapping[str, Any], descriptors: Sequence[int]) -> None:
+        """If the keeper is gone or dismissed, `collect` will say so."""
+        self._mark = request["env"][program.MARK]
+        payload = json.dumps(request).encode()
+        with contextlib.suppress(ConnectionError):
+            socket.send_fds(self.channel, [program.LENGTH.pack(len(payload))], descriptors)
+            self.channel.sendall(payload)
+
+    def collect(self) -> int:
+        """The command's exit code, which is sent once its whole tree has ended."""
+        with contextlib.suppress(ConnectionError):
+            if reply := self.channel.recv(program.REPLY.size):
+                self._mark = None
+                return int(*program.REPLY.unpack(reply))
+        return -9
+
+    def dismiss(self) -> None:
+        """Have it end its command and exit. Any thread may call this."""
+        self.dismissed = True
+        with contextlib.suppress(OSError):
+            self.channel.shutdown(socket.SHUT_WR)
+
+    @property
+    def reusable(self) -> bool:
+        return not self.dismissed and self._mark is None and self.process.poll() is None
+
+    def close(self) -> None:
+        self.dismiss()
+        try:
+            self.process.wait(PATIENCE_SECONDS)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            self.process.wait()
+        finally:
+            self.channel.close()
+        if self._mark and self.process.returncode:
+            program.kill_marked(self._mark)
+
+
+# Reentrant, because a signal handler may end all commands while its own thread holds the lock.
+_lock = threading.RLock()
+_idle: list[Keeper] = []
+_busy: set[Keeper] = set()
+
+
+@contextlib.contextmanager
+def borrow_keeper() -> Iterator[Keeper]:
+    """A keeper whose command, if it still runs, is ended on leaving."""
+    with _lock:
+        while _idle and not _idle[-1].reusable:
+            _idle.pop().close()
+        try:
+            keeper = _idle.pop() if _idle else Keeper()
+        except OSError as error:
+            raise BrokenEnvironment(
+                f"Cannot start a process: {error}. Free some memory, or raise the `ulimit`."
+            ) from None
+        _busy.add(keeper)
+    try:
+        yield keeper
+    finally:
+        with _lock:
+            _busy.discard(keeper)
+            if reusable := keeper.reusable:
+                _idle.append(keeper)
+        if not reusable:
+            keeper.close()
+
+
+def dismiss_busy_keepers() -> None:
+    with _lock:
+        for keeper in list(_busy):
+            keeper.dismiss()
+
+
+@atexit.register
+def _close_all() -> None:
+    with _lock:
+        for keeper in [*_idle, *_busy]:
+            keeper.close()
+
+
+def _disown_all() -> None:
+    """A forked copy of us must not hold the sockets, or the keepers would miss our death."""
+    global _lock
+    _lock = threading.RLock()
+    for keeper in [*_idle, *_busy]:
+        keeper.channel.close()
+        keeper.process.returncode = 0
+    _idle.clear()
+    _busy.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown_all)

@@ -1,0 +1,74 @@
+"""What commands print: kept within bounds, and read as a terminal would show it."""
+
+import re
+from collections import deque
+
+from fitness.core.limits import MAX_FEEDBACK_CHARS
+from fitness.core.protocols import Completed
+from fitness.core.values import clip
+
+_ESCAPE = re.compile(
+    r"\x1b(?:\[[0-?]{0,64}+[ -/]{0,4}+[@-~]|\][^\x07\x1b\n]{0,2048}+(?:\x07|\x1b\\)|[()][0-~]|[0-~])"
+)
+_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\ufeff]+")
+_LONGEST_PARTIAL_LINE = 1 << 16
+
+
+class BoundedOutput:
+    """The head and the tail of a stream."""
+
+    def __init__(self, limit: int) -> None:
+        self._head_limit, self._tail_limit = limit // 4, limit - limit // 4
+        self._head = bytearray()
+        self._tail: deque[bytearray] = deque()
+        self._tail_size = self._dropped = 0
+
+    def add(self, chunk: bytes) -> None:
+        if len(self._head) < self._head_limit:
+            self._head += chunk
+            return
+        if not self._tail or len(self._tail[-1]) >= self._tail_limit // 256:
+            self._tail.append(bytearray())
+        self._tail[-1] += chunk
+        self._tail_size += len(chunk)
+        while self._tail_size > self._tail_limit and len(self._tail) > 1:
+            dropped = len(self._tail.popleft())
+            self._tail_size -= dropped
+            self._dropped += dropped
+
+    def text(self) -> str:
+        pieces = [self._head, *self._tail]
+        if self._dropped:
+            # Half a line could hold half a number, or a part of a secret that masking would miss.
+            head, first = pieces[:2]
+            pieces[:2] = [
+                head[: head.rfind(b"\n", -_LONGEST_PARTIAL_LINE) + 1 or None],
+                bytearray(f"\n[… about {self._dropped:,} bytes left out …]\n".encode()),
+                first[first.find(b"\n") + 1 :],
+            ]
+        return b"".join(pieces).decode(errors="replace")
+
+
+def plain_text(output: str) -> str:
+    """Without colour codes and other controls. Carriage returns are left to the caller."""
+    return _CONTROL.sub("", _ESCAPE.sub("", output))
+
+
+def shown_text(output: str, limit: int = MAX_FEEDBACK_CHARS) -> str:
+    """At most `limit` characters of `output`, with each progress bar in its last state."""
+    lines = plain_text(clip(output, limit * 100)).split("\n")
+    shown = (line.rstrip().rpartition("\r")[2] for line in lines)
+    return clip("\n".join(shown).strip("\n"), limit)
+
+
+def shown_output(completed: Completed, limit: int = MAX_FEEDBACK_CHARS) -> str:
+    """Both streams within `limit`, so that a flood in one does not push out the other."""
+    stdout, stderr = shown_text(completed.stdout, limit), shown_text(completed.stderr, limit)
+    stderr = clip(stderr, max(limit // 2, limit - len(stdout) - 1))
+    if not (stdout and stderr):
+        return stdout or stderr
+    return f"{clip(stdout, limit - len(stderr) - 1)}\n{stderr}"
+
+
+def last_line(output: str) -> str:
+    return shown_text(output[-MAX_FEEDBACK_CHARS:]).rpartition("\n")[2].strip()

@@ -1,0 +1,69 @@
+"""The caches that confined commands may write to. Data beside them in ~/.cache stays read-only."""
+
+import contextlib
+import getpass
+import os
+import sys
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+
+def tool_caches() -> list[Path]:
+    """The folders that stay writable, unless a confinement asks for throwaway caches."""
+    return shared_caches(os.environ)[0]
+
+
+def shared_caches(env: Mapping[str, str]) -> tuple[list[Path], dict[str, str]]:
+    """The writable folders, and the variables that send tools with no cache yet to our own."""
+    ours = _cache_home(env) / "fitness" / "tools"
+    with contextlib.suppress(OSError):
+        ours.mkdir(parents=True, exist_ok=True)
+    folders, variables = [ours] if ours.is_dir() else [], {}
+    for variable, default in _defaults(env).items():
+        folder = Path(env.get(variable) or default)
+        if folder.is_absolute() and folder.is_dir():
+            folders.append(folder)
+        elif ours in folders:
+            variables[variable] = str(ours / variable.lower())
+    return folders, variables
+
+
+def throwaway_caches(folder: Path) -> dict[str, str]:
+    """The variables that move every tool's cache into `folder`."""
+    return {variable: str(folder / variable.lower()) for variable in _defaults({})}
+
+
+def _cache_home(env: Mapping[str, str]) -> Path:
+    return Path(env.get("XDG_CACHE_HOME") or _home(env) / ".cache")
+
+
+def _home(env: Mapping[str, str]) -> Path:
+    return Path(env.get("HOME") or os.path.expanduser("~"))
+
+
+def _defaults(env: Mapping[str, str]) -> dict[str, Path]:
+    """For each tool, the variable that moves its cache, and where the cache is without it."""
+    home, cache = _home(env), _cache_home(env)
+    native = home / "Library/Caches" if sys.platform == "darwin" else cache
+    user = "unknown"
+    with contextlib.suppress(KeyError, OSError):
+        user = getpass.getuser()
+    return {
+        "UV_CACHE_DIR": cache / "uv",
+        "PIP_CACHE_DIR": native / "pip",
+        "TRITON_CACHE_DIR": home / ".triton/cache",
+        "TORCHINDUCTOR_CACHE_DIR": Path(tempfile.gettempdir(), f"torchinductor_{user}"),
+        "TORCH_EXTENSIONS_DIR": native / "torch_extensions",
+        "PYTORCH_KERNEL_CACHE_PATH": cache / "torch/kernels",
+        "CUDA_CACHE_PATH": home / ".nv/ComputeCache",
+        "CUPY_CACHE_DIR": home / ".cupy/kernel_cache",
+        "NUMBA_CACHE_DIR": native / "numba",
+        "MPLCONFIGDIR": cache / "matplotlib",
+        "CCACHE_DIR": native / "ccache",
+        "GOCACHE": native / "go-build",
+        "npm_config_cache": home / ".npm",
+        "YARN_CACHE_FOLDER": native / "yarn",
+        "DENO_DIR": native / "deno",
+        "ZIG_GLOBAL_CACHE_DIR": cache / "zig",
+    }
