@@ -1,0 +1,204 @@
+"""A space of parameters, and its points as vectors.
+
+A number's coordinate runs from 0 to 1 along its range, and a choice's is its index. NaN stands for
+a parameter that is absent, or whose value has no place in the space.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+
+from fitness.core.candidate import Candidate, encode_candidate
+from fitness.core.errors import ConfigError
+from fitness.core.values import is_number, one_line
+
+Array: TypeAlias = NDArray[Any]
+
+MAX_PARAMETERS = 1_000
+_EXAMPLE = '{"rate": FloatDistribution(0.01, 1, log=True)}, from optuna.distributions'
+
+
+class Range:
+    """The axis of a number."""
+
+    def __init__(self, distribution: FloatDistribution | IntDistribution) -> None:
+        self.low, self.high = distribution.low, distribution.high
+        self.log, self.step = distribution.log, distribution.step
+        self.integer = isinstance(distribution, IntDistribution)
+        self.origin = math.log(self.low) if self.log else float(self.low)
+        self.span = (math.log(self.high) if self.log else float(self.high)) - self.origin
+        self.count: float = math.inf if self.span else 1
+        if self.step:
+            self.count = round((self.high - self.low) / self.step) + 1
+
+    def coordinate(self, value: object) -> float:
+        if not is_number(value) or (self.log and value <= 0):
+            return math.nan
+        position = ((math.log(value) if self.log else value) - self.origin) / (self.span or 1)
+        return position if -1 <= position <= 2 else math.nan
+
+    def value(self, coordinate: float) -> Any:
+        if not 0 < coordinate < 1:
+            return self.low if coordinate <= 0 else self.high
+        value = self.origin + float(coordinate) * self.span
+        value = math.exp(value) if self.log else value
+        if self.step:
+            value = self.low + self.step * round((value - self.low) / self.step)
+        if not self.integer:
+            # A millionth of the range is finer than any search resolves, and reads well.
+            unit = (
+                self.step * 1e-6
+                if self.step
+                else (value * min(self.span, 1) if self.log else self.span) * 1e-5
+            )
+            value = round(value, -math.floor(math.log10(unit))) if unit else value
+        return min(max(value, self.low), self.high)
+
+    def coordinates(self) -> list[float]:
+        steps = range(int(self.count))
+        return [self.coordinate(self.low + (self.step or 0) * index) for index in steps]
+
+
+class Choices:
+    """The axis of a categorical parameter."""
+
+    def __init__(self, distribution: CategoricalDistribution) -> None:
+        self.choices = distribution.choices
+        self.count: float = len(self.choices)
+
+    def coordinate(self, value: object) -> float:
+        for index, choice in enumerate(self.choices):
+            if choice is value or (type(choice) is type(value) and choice == value):
+                return index
+        # A value may have lost its exact type on the way, as numpy's scalars do in the ledger.
+        equal = (index for index, choice in enumerate(self.choices) if _equal(choice, value))
+        return next(equal, math.nan)
+
+    def value(self, coordinate: float) -> Any:
+        return self.choices[int(coordinate)]
+
+    def coordinates(self) -> list[float]:
+        return list(range(len(self.choices)))
+
+
+def _equal(choice: object, value: object) -> bool:
+    return np.isscalar(choice) and np.isscalar(value) and bool(choice == value)
+
+
+class SearchSpace:
+    """Named distributions, and the arithmetic of their points."""
+
+    def __init__(self, distributions: Mapping[str, BaseDistribution]) -> None:
+        self.distributions = dict(distributions)
+        self.axes = [_axis(distribution) for distribution in distributions.values()]
+        self.names = list(distributions)
+        self.counts = np.array([axis.count for axis in self.axes], dtype=float)
+        self.size = math.prod(self.counts.tolist())
+        """The number of points, which may be infinite."""
+        self.categorical = np.array([isinstance(axis, Choices) for axis in self.axes], dtype=bool)
+        stepped = [(i, a) for i, a in enumerate(self.axes) if isinstance(a, Range) and a.step]
+        self._stepped = [index for index, _ in stepped]
+        self._grid = (
+            np.array(
+                [[a.origin, a.span or 1, a.low, a.step, a.log] for _, a in stepped], dtype=float
+            )
+            .reshape(-1, 5)
+            .T
+        )
+        self._highest = np.where(self.categorical, self.counts - 1, self.counts > 1)
+
+    def encode(self, candidate: Candidate) -> Array:
+        return np.array(
+            [
+                axis.coordinate(candidate[name]) if name in candidate else math.nan
+                for name, axis in zip(self.names, self.axes, strict=True)
+            ],
+            dtype=float,
+        )
+
+    def decode(self, point: Array) -> dict[str, Any]:
+        located = zip(self.names, self.axes, point.tolist(), strict=True)
+        return {name: axis.value(at) for name, axis, at in located if not math.isnan(at)}
+
+    def snap(self, points: Array) -> Array:
+        """The nearest points that lie in the space."""
+        points = np.clip(points, 0.0, self._highest)
+        if self._stepped:
+            origin, span, low, step, log = self._grid
+            values = origin + points[:, self._stepped] * span
+            np.exp(values, out=values, where=log > 0)
+            values = low + step * np.rint((values - low) / step)
+            np.log(values, out=values, where=log > 0)
+            points[:, self._stepped] = (values - origin) / span
+        return points
+
+    def middle(self) -> Array:
+        """The middle of every range, with the first of every set of choices."""
+        return self.snap(np.where(self.categorical, 0.0, 0.5)[None])[0]  # type: ignore[no-any-return]
+
+    def sample(self, random: np.random.Generator, count: int) -> Array:
+        points = random.random((count, len(self.axes)))
+        points[:, self.categorical] = np.floor(
+            points[:, self.categorical] * self.counts[self.categorical]
+        )
+        return self.snap(points)
+
+    def every_point(self) -> Iterator[Array]:
+        """The points of a finite space."""
+        for coordinates in itertools.product(*(axis.coordinates() for axis in self.axes)):
+            yield np.array(coordinates, dtype=float)
+
+
+def point_key(point: Array) -> bytes:
+    """What equal points share."""
+    return (np.nan_to_num(point, nan=-9.0).round(11) + 0.0).tobytes()
+
+
+def _axis(distribution: BaseDistribution) -> Range | Choices:
+    if isinstance(distribution, CategoricalDistribution):
+        return Choices(distribution)
+    assert isinstance(distribution, FloatDistribution | IntDistribution)
+    return Range(distribution)
+
+
+def check_space(space: object) -> dict[str, BaseDistribution]:
+    """`space`, if it is one that can be searched and recorded."""
+    if not isinstance(space, Mapping) or not space:
+        raise ConfigError(f"space is {one_line(repr(space), 80)}. Give a dict such as {_EXAMPLE}.")
+    if len(space) > MAX_PARAMETERS:
+        raise ConfigError(f"space has {len(space)} parameters. Keep it to {MAX_PARAMETERS}.")
+    for name, distribution in space.items():
+        if not isinstance(name, str) or not name:
+            raise ConfigError(f"space has the key {name!r}. Name each parameter with text.")
+        if isinstance(distribution, CategoricalDistribution):
+            _check_choices(name, distribution)
+        elif not isinstance(distribution, FloatDistribution | IntDistribution):
+            raise ConfigError(
+                f"space.{name} is {one_line(repr(distribution), 80)}. Give a FloatDistribution, "
+                "IntDistribution or CategoricalDistribution from optuna.distributions."
+            )
+        elif not is_number(distribution.high - distribution.low):
+            raise ConfigError(
+                f"space.{name} runs from {distribution.low} to {distribution.high}. "
+                "Give a finite range."
+            )
+    return dict(space)
+
+
+def _check_choices(name: str, distribution: CategoricalDistribution) -> None:
+    seen = set()
+    for choice in distribution.choices:
+        recorded = repr(encode_candidate({name: choice}))
+        if recorded in seen:
+            raise ConfigError(f"space.{name} has the choice {choice!r} twice. List it once.")
+        seen.add(recorded)
