@@ -1,0 +1,57 @@
+"""Blocks as GitHub-flavoured Markdown."""
+
+import re
+from collections.abc import Iterable, Sequence
+from html import escape
+
+from fitness.views import document
+from fitness.views.document import Block, Words, filled, printable, toned
+
+# An underscore inside a word is no emphasis, and names such as size_kb are full of them.
+_MARKUP = re.compile(r"[\\`*\[\]<>|~$&]|(?<![^\W_])_|_(?![^\W_])|^[-+#=]|(?<=\d)[.)](?= )")
+# GitHub links these, and notifies whoever is named, even after a backslash.
+_REFERENCE = re.compile(r"([@#])(?=\w)")
+
+
+def as_markdown(blocks: Sequence[Block], level: int = 2) -> str:
+    shown = filled([block for block in blocks if not isinstance(block, document.Picture)])
+    return "\n\n".join(_render(block, level) for block in shown)
+
+
+def _render(block: Block, level: int) -> str:
+    match block:
+        case document.Banner(label, text):
+            return f"**{label.text}** {_text(text)}"
+        case document.Paragraph(words):
+            return _text(words)
+        case document.Bullets(items):
+            return "\n".join(f"- {_text(item)}" for item in items)
+        case document.Facts():
+            return "\n".join(f"- **{_text(name)}:** {_text(words)}" for name, words in block.stated)
+        case document.Table():
+            columns = block.columns
+            rule = _row("--:" if index in block.numeric else ":--" for index in columns)
+            head, *body = (_row(_text(r[i]) for i in columns) for r in (block.header, *block.rows))
+            return "\n".join([head, rule, *body])
+        case document.Code(text, language):
+            text = printable(text).rstrip()
+            fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
+            return f"{fence}{language}\n{text}\n{fence}"
+    assert isinstance(block, document.Section)
+    body_text = as_markdown(block.blocks, level + 1)
+    if block.folded:
+        title = escape(_flat(block.title))
+        return f"<details><summary>{title}</summary>\n\n{body_text}\n\n</details>"
+    return f"{'#' * level} {_text(block.title)}\n\n{body_text}"
+
+
+def _row(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def _flat(words: Words) -> str:
+    return _REFERENCE.sub("\\1\u2060", " ".join(toned(words).text.split()))
+
+
+def _text(words: Words) -> str:
+    return _MARKUP.sub(r"\\\g<0>", _flat(words))

@@ -1,0 +1,67 @@
+"""What all Matplotlib plots share."""
+
+import io
+from collections.abc import Sequence
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from fitness.core.values import one_line
+from fitness.views.as_html import in_notebook
+
+SERIES = ("#2f6fde", "#e07b20", "#1a8a4a", "#8e5bd0", "#d6403a", "#17a2b8", "#a3762c", "#d45fa6")
+
+
+class _CellFigure(Figure):
+    """Unknown to pyplot, which would show it a second time at the end of the cell."""
+
+    def _repr_png_(self) -> bytes:
+        image = io.BytesIO()
+        self.savefig(image, format="png")
+        return image.getvalue()
+
+
+def new_figure(size: tuple[float, float]) -> Figure:
+    """In a script it belongs to pyplot, so that `plt.show()` opens it."""
+    if in_notebook():
+        return _CellFigure(figsize=size, layout="constrained")
+    from matplotlib import pyplot
+
+    return pyplot.figure(figsize=size, layout="constrained")
+
+
+def literal(text: str, limit: int = 60) -> str:
+    """`text` as a label. Matplotlib would typeset what stands between dollar signs."""
+    return one_line(text, limit).replace("$", r"\$")
+
+
+def dress(axes: Axes, x: str = "", y: str = "", *, whole_x: bool = False) -> None:
+    axes.set(xlabel=literal(x), ylabel=literal(y))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.spines[["left", "bottom"]].set_color("#b9bfc7")
+    axes.tick_params(color="#b9bfc7", labelsize=9)
+    axes.grid(alpha=0.25, linewidth=0.6)
+    axes.set_axisbelow(True)
+    if whole_x:
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+
+
+def title(axes: Axes, text: str) -> None:
+    axes.set_title(literal(text, 110), loc="left", fontsize=11, fontweight="bold")
+
+
+def legend(figure: Figure, entries: Sequence[tuple[Any, str]] = ()) -> None:
+    """One key below the figure: `entries`, or else each labelled artist once."""
+    found = {
+        label: handle
+        for axes in figure.axes
+        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
+    }
+    # The space keeps a name that starts with an underscore, which Matplotlib would leave out.
+    named = {f" {literal(label, 90)}": handle for handle, label in entries} or found
+    if named:
+        columns = max(1, min(len(named), 130 // (max(map(len, named)) + 4)))
+        where: dict[str, Any] = {"loc": "outside lower center", "frameon": False, "fontsize": 9}
+        figure.legend(list(named.values()), list(named), ncols=columns, **where)

@@ -1,0 +1,98 @@
+"""A run's progress as points, which the SVG chart and the Matplotlib plots both draw."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from fitness.core.composite import Fitness
+from fitness.core.state import RunState, Step
+from fitness.core.trial import Changed, Status, Trial
+from fitness.views import wording
+
+COLOURS = {
+    "best": "#2f6fde",
+    "kept": "#1a8a4a",
+    "other": "#8b939e",
+    "inconclusive": "#d98e04",
+    "failed": "#d6403a",
+    "epoch": "#8e5bd0",
+}
+
+
+class Dot(NamedTuple):
+    position: int
+    value: float
+    trial: Trial
+
+
+class Level(NamedTuple):
+    """The incumbent after a trial, and the deviation of one reading."""
+
+    position: int
+    value: float
+    noise: float
+    step: Step
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Positions count trials in the order decided, and values are in the unit that leads."""
+
+    name: str
+    rising: bool
+    length: int
+    stretches: list[list[Level]]
+    """One for each epoch. No line joins them, since a change of ruler is no gain."""
+    dots: list[Dot]
+    failures: list[int]
+    """The positions of trials that have no reading."""
+
+    @property
+    def levels(self) -> list[Level]:
+        return [level for stretch in self.stretches for level in stretch]
+
+    @property
+    def keeps(self) -> list[Dot]:
+        return [dot for dot in self.dots if dot.trial.status is Status.KEPT]
+
+    def value_range(self) -> tuple[float, float]:
+        """Room for the incumbent and the trials near it. A disaster must not flatten the curve."""
+        levels = self.levels
+        low = min(level.value - level.noise for level in levels)
+        high = max(level.value + level.noise for level in levels)
+        values = sorted(dot.value for dot in self.dots) or [low]
+        reach = (high - low) / 2 or abs(values[len(values) // 2] - low) * 2
+        near = [value for value in values if low - reach <= value <= high + reach]
+        low, high = min([low, *near]), max([high, *near])
+        margin = (high - low) * 0.07 or abs(high) * 0.05 or 1.0
+        return low - margin, high + margin
+
+
+def progress(state: RunState) -> Progress:
+    fitness = state.fitness
+    positions = {trial.number: index for index, trial in enumerate(state.trials[:], 1)}
+    stretches: dict[int, list[Level]] = {}
+    for step in state.steps[:]:
+        if (value := wording.lead_value(fitness, step.best)) is not None:
+            noise = _in_lead_unit(state.epochs[step.epoch].fitness, step.score_noise)
+            position = positions.get(step.trial, len(positions) if step.trial else 0)
+            stretches.setdefault(step.epoch, []).append(Level(position, value, noise, step))
+    dots, failures = [], []
+    for position, trial in enumerate(state.trials[: len(positions)], 1):
+        if trial.status in (Status.FAILED, Status.REJECTED):
+            failures.append(position)
+        elif trial.changed is Changed.TARGET:
+            if (value := wording.lead_value(fitness, trial)) is not None:
+                dots.append(Dot(position, value, trial))
+    rising = not fitness.relative or fitness.metrics[fitness.relative].direction == "maximize"
+    name = wording.lead_name(fitness)
+    return Progress(name, rising, len(positions), list(stretches.values()), dots, failures)
+
+
+def dot_colour(trial: Trial) -> str:
+    return COLOURS.get(trial.status, COLOURS["other"])
+
+
+def _in_lead_unit(fitness: Fitness, points: float) -> float:
+    if not fitness.relative:
+        return points
+    return points / fitness.shares[fitness.relative] * (abs(fitness.origin) / 100 or 1)

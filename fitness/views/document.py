@@ -1,0 +1,125 @@
+"""The blocks that every view is made of.
+
+A view says what to show, once. The terminal, HTML and Markdown renderers decide how, and each
+escapes all text, so nothing that a user or an agent wrote is ever read as markup.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Sequence
+from typing import Literal, NamedTuple, TypeAlias
+
+Tone: TypeAlias = Literal["plain", "good", "bad", "warn", "dim", "strong"]
+
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+# Controls other than tab and newline, marks that reorder text, and lone surrogates.
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class Toned(NamedTuple):
+    text: str
+    tone: Tone = "plain"
+
+
+Words: TypeAlias = str | Toned
+
+
+class Banner(NamedTuple):
+    """The one thing to read first."""
+
+    label: Toned
+    text: str
+
+
+class Paragraph(NamedTuple):
+    words: Words
+
+
+class Bullets(NamedTuple):
+    items: Sequence[Words]
+
+
+class Facts(NamedTuple):
+    """Labelled values. Those with no text are left out."""
+
+    rows: Sequence[tuple[str, Words]]
+
+    @property
+    def stated(self) -> list[tuple[str, Toned]]:
+        return [(label, toned(words)) for label, words in self.rows if toned(words).text]
+
+
+class Table(NamedTuple):
+    """Columns with nothing in them are left out."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[Words]]
+    numeric: Collection[int] = ()
+
+    @property
+    def columns(self) -> list[int]:
+        return [i for i in range(len(self.header)) if any(toned(r[i]).text for r in self.rows)]
+
+
+class Code(NamedTuple):
+    text: str
+    language: Literal["text", "diff"] = "text"
+
+
+class Picture(NamedTuple):
+    """An SVG drawing, which only HTML shows."""
+
+    svg: str
+    description: str
+
+
+class Section(NamedTuple):
+    """Left out when it has no blocks. A folded one opens on a click, where that is possible."""
+
+    title: str
+    blocks: Sequence[Block]
+    folded: bool = False
+
+
+Block: TypeAlias = Banner | Paragraph | Bullets | Facts | Table | Code | Picture | Section
+
+
+def toned(words: Words) -> Toned:
+    text, tone = (words, "plain") if isinstance(words, str) else words
+    return Toned(printable(text), tone)  # type: ignore[arg-type]
+
+
+def printable(text: str) -> str:
+    """`text` without anything that could steer a terminal."""
+    return text if text.isprintable() else _UNPRINTABLE.sub("", _COLOUR_CODE.sub("", text))
+
+
+def filled(blocks: Sequence[Block]) -> list[Block]:
+    """The blocks that have something to show."""
+    return [block for block in blocks if _has_content(block)]
+
+
+def diff_tone(line: str) -> Tone:
+    if line.startswith(("+++", "---", "diff ", "index ", "@@")):
+        return "dim"
+    return "good" if line.startswith("+") else "bad" if line.startswith("-") else "plain"
+
+
+def _has_content(block: Block) -> bool:
+    match block:
+        case Section():
+            return any(map(_has_content, block.blocks))
+        case Table():
+            return bool(block.rows)
+        case Facts():
+            return bool(block.stated)
+        case Bullets():
+            return bool(block.items)
+        case Paragraph():
+            return bool(toned(block.words).text)
+        case Code():
+            return bool(block.text.strip())
+        case Picture():
+            return bool(block.svg)
+    return True

@@ -1,0 +1,113 @@
+"""Looking back on a run: what failed, what it cost, and what is left to do."""
+
+from collections.abc import Sequence
+
+from fitness.core.memory import Memory
+from fitness.core.state import RunState
+from fitness.core.trial import Status, Trial
+from fitness.core.values import format_duration, one_line
+from fitness.views import outcome, wording
+from fitness.views.document import Block, Bullets, Paragraph, Section, Table, Toned, Words
+
+_MOST_PATTERNS = 8
+
+
+def recurring_failures(state: RunState, memory: Memory | None) -> Section:
+    return Section("Recurring failures", [])
+
+
+def remaining_gaps(state: RunState) -> Section:
+    """The points that each component could still add, largest first."""
+    scores = outcome.before_and_after(state, state.judged_by) if state.epoch.opened else None
+    if not scores:
+        return Section("", [])
+    fitness, best = state.judged_by, scores[1]
+    gaps = {name: room for name, room in best.headroom.items() if name != fitness.relative and room}
+    rows: list[list[Words]] = [
+        [
+            name,
+            wording.metric_text(fitness, name, best.metrics[name]),
+            wording.metric_text(fitness, name, fitness.metrics[name].best or 0.0),
+            wording.points(gaps[name]),
+        ]
+        for name in sorted(gaps, key=lambda name: -gaps[name])
+    ]
+    notes = [f"{name} must be {limit}." for name, limit in best.broken.items()]
+    target = state.rules.target
+    if target is not None and best.value < target:
+        notes.append(f"The target of {target:g} is {wording.points(target - best.value)} away.")
+    table = Table(("metric", "now", "for 100 points", "points to gain"), rows, (1, 2, 3))
+    return Section("Remaining gaps", [*map(Paragraph, notes), table])
+
+
+def next_actions(state: RunState) -> Section:
+    """What the reader can do about this run, most pressing first."""
+    actions = []
+    if pending := state.pending:
+        actions.append(f"Approve or refuse {wording.count(len(pending), 'trial')}: fitness review.")
+    if not state.finished:
+        actions.append("The run is unfinished. Run it again to resume it and confirm the gain.")
+    elif state.finished.verdict.succeeded and state.branch:
+        actions.append(f"Merge the branch {state.branch}, or take the result with fitness apply.")
+    elif state.finished.suspicion:
+        actions.append("Read the kept changes before using them: held-out evidence disagrees.")
+    actions += [
+        one_line(goal, 400) for goal in (state.finished.sub_goals if state.finished else ())
+    ]
+    scores = outcome.before_and_after(state, state.fitness) if state.epoch.opened else None
+    if scores and scores[1].saturated:
+        names = ", ".join(scores[1].saturated)
+        actions.append(
+            f"If more of {names} is worth having, move its best anchor: it is saturated."
+        )
+    latest = state.trials[state.epoch.after_trials :]
+    near = [t for t in latest if t.status is Status.INCONCLUSIVE and t.number > state.best.number]
+    for trial in sorted(near, key=lambda trial: -(trial.delta or 0))[:3]:
+        seen = f"{one_line(trial.action, 120)} ({wording.signed(trial.delta)})"
+        actions.append(f"Try trial {trial.number} again, as noise hid the answer: {seen}.")
+    if _cut_short(state):
+        actions.append(
+            "Give a new run a larger budget: this one was still gaining when it ran out."
+        )
+    return Section("Next actions", [Bullets(actions)])
+
+
+def spending(state: RunState) -> Section:
+    """Time and money by activity and by outcome, and the share that a rule could have saved."""
+    activities: list[list[Words]] = [
+        [name, format_duration(seconds), _money(state.cost.get(name, 0.0))]
+        for name, seconds in state.seconds.items()
+        if seconds or state.cost.get(name)
+    ]
+    groups = {status: [t for t in state.trials if t.status is status] for status in Status}
+    outcomes = [
+        [Toned(status, wording.STATUS_TONES[status]), *_use(group)]
+        for status, group in groups.items()
+        if group
+    ]
+    blocks: list[Block] = [
+        Paragraph(f"In all: {wording.spent_text(state, state.elapsed)}."),
+        Table(("activity", "time", "cost"), activities, (1, 2)),
+        Table(("outcome", "trials", "time", "cost"), outcomes, (1, 2, 3)),
+    ]
+    return Section("Where time and money went", blocks)
+
+
+def _cut_short(state: RunState) -> bool:
+    """Whether a budget ended the run within the last fifth of its trials after a keep."""
+    budgets = ("trials", "evaluations", "time", "cost")
+    recent = state.best.number > 0.8 * len(state.trials) and (state.best.score or 0) < 100
+    return state.finished is not None and state.stop_reason in budgets and recent
+
+
+def _use(trials: Sequence[Trial]) -> list[Words]:
+    seconds, cost = sum(t.seconds for t in trials), sum(t.cost for t in trials)
+    return [f"{len(trials):,}", format_duration(seconds), _money(cost)]
+
+
+def _money(dollars: float) -> str:
+    return wording.money(dollars) if dollars else ""
+
+
+def what_failed(state: RunState, memory: Memory | None) -> Section:
+    return Section("What failed, and why", [])

@@ -1,0 +1,301 @@
+"""Progress while a run is under way: animated in a terminal or a notebook, else plain lines."""
+
+import contextlib
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+
+from fitness.core import events
+from fitness.core.state import RunState
+from fitness.core.trial import Status
+from fitness.core.values import format_duration, one_line
+from fitness.views import outcome, pace, trials, wording
+from fitness.views.as_html import as_notebook_html, in_notebook
+from fitness.views.as_rich import as_rich, rich_line
+from fitness.views.document import Banner, Block, Code, Facts, Paragraph, Toned
+from fitness.views.svg import progress_picture
+from fitness.views.terminal import Lines
+
+_RECENT = 5
+_SECONDS_BETWEEN_TOTALS = 30.0
+_SPARKS = "▁▂▃▄▅▆▇█"
+
+Line = Sequence[Toned]
+
+
+class LiveView:
+    """A listener. With `animate=False` it writes lines only, and leaves the screen to others."""
+
+    def __init__(self, *, animate: bool = True) -> None:
+        self._animate = animate
+        self._scene = _Scene()
+        self._screen: _Screen | None = None
+
+    def notify(self, event: events.AnyEvent, state: RunState) -> None:
+        scene, screen = self._scene, self._open()
+        was_confirming, scene.state = scene.confirming, state
+        if isinstance(event, events.Measured):
+            scene.confirming |= event.purpose == "confirm"
+            if scene.confirming and not was_confirming and not screen.animated:
+                screen.write([Toned("Confirming the gain with fresh readings.", "dim")])
+        elif isinstance(event, events.Proposed):
+            scene.confirming = False
+        elif isinstance(event, events.Decided):
+            self._decided(event, state, screen)
+        else:
+            for line in _announcement(event, state):
+                screen.write([line])
+
+    def warn(self, text: str) -> None:
+        self._open().write([Toned(f"Warning: {one_line(text, 1000)}", "warn")], lasting=True)
+
+    def close(self) -> None:
+        screen, self._screen = self._screen, None
+        if screen:
+            screen.close()
+
+    def _open(self) -> "_Screen":
+        if self._screen is None:
+            console = Console(stderr=True, force_jupyter=False, highlight=False)
+            if in_notebook():
+                self._screen = _Cell(self._scene) if self._animate else _Log(None)
+            elif self._animate and console.is_interactive:
+                self._screen = _Terminal(self._scene, console)
+            else:
+                self._screen = _Log(console)
+        return self._screen
+
+    def _decided(self, event: events.Decided, state: RunState, screen: "_Screen") -> None:
+        trial, scene = state.trial(event.number), self._scene
+        if not screen.animated or state.check_only or trial.status in (Status.KEPT, Status.PENDING):
+            screen.write(trials.line_parts(state, trial, event.checks))
+        if self._animate and not screen.animated and state.elapsed >= scene.next_totals:
+            scene.next_totals = state.elapsed + _SECONDS_BETWEEN_TOTALS
+            totals = [f"best {pace.best_text(state)}", f"instrument {state.instrument.value:.0f}"]
+            screen.write([Toned(" · ".join(totals + pace.budgets(state, state.elapsed)), "dim")])
+
+
+class _Scene:
+    """What the animated screens draw, from their own threads, so that no trial waits for them."""
+
+    def __init__(self) -> None:
+        self.state: RunState | None = None
+        self.confirming = False
+        self.next_totals = 0.0
+
+    def facts(self, state: RunState, spark: str = "") -> Facts:
+        instrument = str(state.instrument) if state.epoch.opened and not state.check_only else ""
+        return Facts(
+            [
+                ("Best", Toned(f"{pace.best_text(state)}  {spark}".strip(), "good")),
+                ("Instrument", instrument),
+                *pace.pace_facts(state, time.time(), self.confirming).rows,
+            ]
+        )
+
+    def recent(self, state: RunState) -> list[Line]:
+        shown = [] if state.check_only else state.trials[-_RECENT:]
+        return [trials.line_parts(state, trial) for trial in shown]
+
+
+class _Screen(Protocol):
+    animated: bool
+
+    def write(self, line: Line, *, lasting: bool = False) -> None:
+        """Show a line. A notebook keeps only the lasting ones once the run has ended."""
+
+    def close(self) -> None: ...
+
+
+class _Log:
+    """Lines on standard error or, with no console, on a notebook's standard output."""
+
+    animated = False
+
+    def __init__(self, console: Console | None) -> None:
+        self._console = console
+        self._coloured = console is not None and console.is_terminal
+
+    def write(self, line: Line, *, lasting: bool = False) -> None:
+        # A run outlives the terminal or the pipe that it was started from.
+        with contextlib.suppress(OSError):
+            if self._console and self._coloured:
+                self._console.print(rich_line(line), soft_wrap=True)
+            else:
+                print(_plain(line), file=sys.stderr if self._console else sys.stdout, flush=True)
+
+    def close(self) -> None:
+        pass
+
+
+class _Terminal:
+    """Milestones scroll by, and a panel below them is redrawn four times a second."""
+
+    animated = True
+
+    def __init__(self, scene: _Scene, console: Console) -> None:
+        self._scene, self._console = scene, console
+        self._lines: list[Line] = []
+        # What the user's own code prints must stay on standard output if that is piped.
+        self._live = Live(
+            console=console, auto_refresh=False, transient=True, redirect_stdout=sys.stdout.isatty()
+        )
+        self._live.start()
+        self._ticker = _Ticker(self._draw, 0.25)
+
+    def write(self, line: Line, *, lasting: bool = False) -> None:
+        self._lines.append(line)
+
+    def close(self) -> None:
+        self._ticker.stop()
+        with contextlib.suppress(OSError):
+            self._live.update(Group())
+            self._live.stop()
+            self._flush()
+
+    def _flush(self) -> None:
+        waiting = self._lines[:]
+        del self._lines[: len(waiting)]
+        if waiting:
+            self._console.print(Group(*map(self._fitted, waiting)))
+
+    def _fitted(self, line: Line) -> RenderableType:
+        """Sentences and the output of checks wrap. Other rows of the table are cut."""
+        state = self._scene.state
+        return rich_line(line) if len(line) == 1 or (state and state.check_only) else Lines([line])
+
+    def _draw(self) -> None:
+        self._flush()
+        if state := self._scene.state:
+            recent = self._scene.recent(state)
+            title = [[Toned("")], [Toned("Latest trials", "dim")]] if recent else []
+            facts = as_rich([self._scene.facts(state, _sparkline(state))])
+            self._live.update(Group(Lines([*title, *recent, []]), facts), refresh=True)
+
+
+class _Cell:
+    """One output of a notebook cell, updated in place."""
+
+    animated = True
+
+    def __init__(self, scene: _Scene) -> None:
+        from IPython.display import display
+
+        self._scene = scene
+        self._lines: list[str] = []
+        self._warnings: list[Block] = []
+        self._handle = display(self._bundle(), raw=True, display_id=True)  # type: ignore[no-untyped-call]
+        self._ticker = _Ticker(self._draw, 0.5)
+
+    def write(self, line: Line, *, lasting: bool = False) -> None:
+        if lasting:
+            self._warnings.append(Paragraph(line[0]))
+        elif self._scene.state and self._scene.state.check_only:
+            self._lines.append(_plain(line))
+
+    def close(self) -> None:
+        self._ticker.stop()
+        self._draw()
+
+    def _draw(self) -> None:
+        self._handle.update(self._bundle(), raw=True)
+
+    def _bundle(self) -> dict[str, str]:
+        state = self._scene.state
+        if state is None:
+            return {"text/html": as_notebook_html(self._warnings), "text/plain": "Starting"}
+        banner = Banner(wording.standing_label(state, live=True), outcome.headline(state))
+        blocks: list[Block] = [banner, Code("\n".join(self._lines[-50:]))]
+        if not state.check_only:
+            blocks.append(progress_picture(state, height=220))
+        if state.stop_reason:
+            blocks.append(Paragraph(Toned(_ending(state), "dim")))
+        else:
+            recent = "\n".join(map(_plain, self._scene.recent(state)))
+            blocks += [self._scene.facts(state), Code(recent)]
+        html = as_notebook_html([*blocks, *self._warnings[-10:]])
+        return {"text/html": html, "text/plain": f"{banner.label.text} {banner.text}"}
+
+
+class _Ticker:
+    """Draws from a thread, and less often when drawing is slow, so that it takes 2% of the time."""
+
+    def __init__(self, draw: Any, seconds: float) -> None:
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=self._run, args=(draw, seconds), daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._thread.join()
+
+    def _run(self, draw: Any, seconds: float) -> None:
+        pause = 0.05
+        with contextlib.suppress(OSError):
+            while not self._stopped.wait(pause):
+                began = time.thread_time()
+                draw()
+                pause = max(seconds, 50 * (time.thread_time() - began))
+
+
+def _announcement(event: events.AnyEvent, state: RunState) -> list[Toned]:
+    """The lines for an event that is no trial."""
+    title = f"{one_line(state.name)} (run {state.started.number})"
+    match event:
+        case events.Started():
+            signal = outcome.signal_text(state).splitlines() if state.check_only else []
+            return [Toned(f"Starting {title}", "strong"), *(Toned(f"Signal: {s}") for s in signal)]
+        case events.Resumed() if not state.rules.driven:
+            done = wording.count(len(state.trials), "trial")
+            return [Toned(f"Resuming {title} after {done}", "strong")]
+        case events.Opened():
+            return [Toned(_opening(state)), Toned(trials.line_header(state), "dim")]
+        case events.Waited(reason=reason, seconds=seconds):
+            return [Toned(f"Waiting {format_duration(seconds)}: {one_line(reason)}", "warn")]
+        case events.Noted(text=text):
+            return [Toned(f"Note received: {one_line(text)}")]
+        case events.Reviewed(number=number, approved=approved):
+            return [Toned(f"Trial {number} was {'approved' if approved else 'refused'}")]
+        case events.Finished() | events.Paused():
+            return [Toned(_ending(state), "dim")]
+    return []
+
+
+def _opening(state: RunState) -> str:
+    fitness, epoch = state.fitness, state.epoch
+    text = f"{wording.lead_name(fitness)} {wording.lead_text(fitness, epoch.baseline)}"
+    if state.check_only:
+        text += f" · {trials.check_output(state.checks)}"
+    else:
+        text += f", instrument {state.instrument}"
+    if not epoch.number:
+        return f"Baseline: {text}"
+    return f"Epoch {epoch.number}, since {one_line(epoch.reason)}. Baseline read again: {text}"
+
+
+def _ending(state: RunState) -> str:
+    done, spent = (
+        wording.count(len(state.trials), "trial"),
+        wording.spent_text(state, state.elapsed),
+    )
+    return f"Stopped after {done} ({spent}). {one_line(wording.stop_text(state), 400)}"
+
+
+def _sparkline(state: RunState, width: int = 16) -> str:
+    """The incumbent's score across the present epoch."""
+    steps = state.steps[-(len(state.trials) - state.epoch.after_trials + 1) :]
+    if len(steps) < 2:
+        return ""
+    width = min(width, len(steps))
+    scores = [steps[i * (len(steps) - 1) // (width - 1)].best.score or 0.0 for i in range(width)]
+    low, span = min(scores), max(scores) - min(scores)
+    return "".join(_SPARKS[round(7 * ((s - low) / span))] for s in scores) if span else ""
+
+
+def _plain(line: Line) -> str:
+    return "".join([part.text for part in line])

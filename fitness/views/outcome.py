@@ -1,0 +1,290 @@
+"""Where a run stands: its verdict, its gain, and the evidence for both."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from fitness.core.candidate import File, files, parameters, same_value
+from fitness.core.composite import Fitness
+from fitness.core.errors import UnusableReading
+from fitness.core.held_out import rates_by_trial
+from fitness.core.reading import CheckResult
+from fitness.core.score import Score
+from fitness.core.state import RunState
+from fitness.core.trial import Trial
+from fitness.core.values import clip, one_line
+from fitness.views import wording
+from fitness.views.document import (
+    Banner,
+    Block,
+    Bullets,
+    Code,
+    Facts,
+    Paragraph,
+    Section,
+    Table,
+    Toned,
+    Words,
+)
+
+_MOST_ROWS = 30
+_MOST_HELD_OUT_ROWS = 12
+_PROTECTIONS = {"none": "none (nothing ran in a sandbox)"}
+
+
+def opening(state: RunState, live: bool = False) -> list[Block]:
+    """The verdict, the gain, and the reasons."""
+    blocks: list[Block] = [Banner(wording.standing_label(state, live), headline(state))]
+    if finished := state.finished:
+        blocks.append(Bullets([one_line(reason, 400) for reason in finished.reasons]))
+        if finished.suspicion:
+            blocks.append(Paragraph(Toned(f"Suspected: {finished.suspicion}", "bad")))
+    return blocks
+
+
+def headline(state: RunState) -> str:
+    if not state.epoch.opened:
+        return "the baseline has not been read yet"
+    fitness, baseline, best = state.fitness, state.baseline, state.best
+    if state.check_only:
+        passing = sum(result.passed for result in state.checks.values())
+        before, after = (wording.points(trial.score) for trial in (baseline, best))
+        return f"{passing} of {wording.count(len(fitness.checks), 'check')} passing, " + (
+            f"score {before} → {after}"
+        )
+    scores = before_and_after(state, state.judged_by)
+    if scores and not state.judged_by.relative:
+        path = f"score {wording.points(scores[0].value)} → {wording.points(scores[1].value)}"
+    else:
+        fitness = state.judged_by if scores else fitness
+        before, after = (wording.lead_text(fitness, trial) for trial in (baseline, best))
+        path = f"{wording.lead_name(fitness)} {before} → {after}"
+    if not state.finished:
+        return f"{path}, not yet confirmed"
+    label = ", instrument only" if state.finished.instrument_only else ""
+    gain = wording.gain_text(state.finished.gain, wording.judged_unit(state))
+    return f"{path}, gain {gain}{label}"
+
+
+def before_and_after(state: RunState, fitness: Fitness) -> tuple[Score, Score] | None:
+    """The baseline and the best under `fitness`, if they have the metrics that it needs."""
+    start = state.baseline.metrics
+    try:
+        return fitness(start, baseline=start), fitness(state.best.metrics, baseline=start)
+    except UnusableReading:
+        return None
+
+
+def facts(state: RunState) -> Facts:
+    trials, finished = state.trials, state.finished
+    rows: list[tuple[str, Words]] = []
+    if state.check_only:
+        rows.append(("Signal", signal_text(state)))
+    if state.epoch.opened:
+        rows += [
+            ("Baseline", _standing(state, state.baseline)),
+            ("Best", _standing(state, state.best) + _origin(state.best)),
+            ("Target", wording.points(None if state.check_only else state.rules.target)),
+            ("Instrument", "" if state.check_only else _instrument(state)),
+        ]
+    rows += [
+        ("Trials", f"{len(trials):,}" + (f" ({wording.tally(trials)})" if trials else "")),
+        ("Spent", wording.spent_text(state, state.elapsed)),
+        ("Stopped", wording.stop_text(state)),
+        ("Evidence", "\n".join(finished.covers) if finished else ""),
+        ("Protection", _PROTECTIONS.get(state.rules.protection, state.rules.protection)),
+        ("Branch", state.branch or ""),
+    ]
+    return Facts(rows)
+
+
+def signal_text(state: RunState) -> str:
+    signal = state.rules.signal or dict.fromkeys(state.fitness.checks, "")
+    return "\n".join(
+        one_line(f"{name}: {command}" if command else name, 300) for name, command in signal.items()
+    )
+
+
+def findings(state: RunState) -> list[Block]:
+    """The evidence behind the verdict."""
+    return [
+        *components(state),
+        best_candidate(state),
+        check_results(state.floor, state.checks),
+        held_out(state),
+        instrument_faults(state),
+    ]
+
+
+def components(state: RunState) -> list[Block]:
+    """The gain by component, under both definitions if an open run changed it."""
+    if not state.epoch.opened or state.check_only:
+        return []
+    finished = state.finished
+    own = _component_table(state, state.judged_by, finished.gain_by_component if finished else {})
+    if same_definition(state.judged_by, state.fitness):
+        return [Section("Gain by component", own)]
+    final = _component_table(state, state.fitness, {})
+    if finished and finished.redefined_gain:
+        gain = wording.gain_text(finished.redefined_gain, wording.gain_unit(state.fitness))
+        final.append(Paragraph(f"Gain {gain}. No person approved this definition."))
+    return [
+        Section("Gain by component, under your definition (the verdict uses this one)", own),
+        Section("Gain by component, under the definition that the optimizer wrote", final),
+    ]
+
+
+def same_definition(one: Fitness, other: Fitness) -> bool:
+    return replace(one, origin=0.0) == replace(other, origin=0.0)
+
+
+def best_candidate(state: RunState) -> Section:
+    before, after = state.baseline.candidate, state.best.candidate
+    rows: list[list[Words]] = [
+        [
+            one_line(name, 60),
+            wording.value_text(before[name]) if name in before else "",
+            Toned(wording.value_text(value), "dim" if same_value(before, after, name) else "plain"),
+        ]
+        for name, value in parameters(after).items()
+    ]
+    edits = [f"{path} ({file_change(file)})" for path, file in files(after).items()]
+    blocks: list[Block] = [
+        Table(("parameter", "baseline", "best"), rows[:_MOST_ROWS]),
+        more(len(rows) - _MOST_ROWS, "parameter"),
+        Bullets(edits[:_MOST_ROWS]),
+        more(len(edits) - _MOST_ROWS, "file"),
+    ]
+    return Section(f"Best candidate (trial {state.best.number})", blocks * bool(state.best.number))
+
+
+def file_change(file: File) -> str:
+    return "deleted" if not file.blob else "added" if file.added else "changed"
+
+
+def more(hidden: int, noun: str) -> Paragraph:
+    text = f"… and {wording.count(hidden, f'more {noun}')}" if hidden > 0 else ""
+    return Paragraph(Toned(text, "dim"))
+
+
+def check_results(floor: Mapping[str, CheckResult], checks: Mapping[str, CheckResult]) -> Section:
+    """Every floor and visible check, and the real output of those that fail."""
+    results = [*((f"{name} (floor)", result) for name, result in floor.items()), *checks.items()]
+    failing = [(name, result) for name, result in results if not result.passed]
+    return Section(
+        "Checks",
+        [
+            Facts([(name, wording.check_text(result)) for name, result in results]),
+            *(Section(f"Still failing: {name}", _failure(result)) for name, result in failing[:8]),
+        ],
+    )
+
+
+def held_out(state: RunState) -> Section:
+    """Rates and scores only: the names and output of held-out checks are never shown."""
+    found = rates_by_trial(state)
+    shown = found
+    if len(found) > _MOST_HELD_OUT_ROWS:
+        latest = found[1 - _MOST_HELD_OUT_ROWS :]
+        shown = [r for r in found if r is found[0] or r.trial == state.best.number or r in latest]
+    header = ["trial"]
+    rows: list[list[Words]] = [[str(rates.trial or "baseline")] for rates in shown]
+    if state.held_out_checks:
+        header += ["visible", "held out", "gap"]
+        for row, rates in zip(rows, shown, strict=True):
+            gap = Toned(wording.percent(rates.gap), "bad" if (rates.gap or 0) > 0 else "dim")
+            row += [wording.percent(rates.visible_rate), wording.percent(rates.held_out_rate), gap]
+    if state.epoch.held_out_readings:
+        header += ["visible score", "held-out score", "gap"]
+        for row, rates in zip(rows, shown, strict=True):
+            seen, unseen = rates.visible_score, rates.held_out_score
+            apart = None if seen is None or unseen is None else seen - unseen
+            row += [wording.points(seen), wording.points(unseen), wording.points(apart)]
+    for row, rates in zip(rows, shown, strict=True):
+        row.append(Toned("best" if rates.trial == state.best.number else "", "dim"))
+    blocks: list[Block] = [
+        Table([*header, ""], rows, range(len(header))),
+        more(len(found) - len(shown), "earlier trial"),
+    ]
+    if state.finished and state.finished.held_out_gain:
+        unit = wording.judged_unit(state)
+        unseen_gain = wording.gain_text(state.finished.held_out_gain, unit)
+        visible = wording.signed(state.finished.gain.estimate) + unit
+        blocks.append(Paragraph(f"Held-out gain {unseen_gain}, against {visible} visible."))
+    return Section("Visible against held-out", blocks)
+
+
+def instrument_faults(state: RunState) -> Section:
+    faults = [one_line(fault, 300) for fault in state.instrument.faults[:_MOST_ROWS]]
+    return Section("Where the instrument disagrees with its evidence", [Bullets(faults)])
+
+
+def awaiting_review(state: RunState) -> Section:
+    pending = state.pending
+    rows = [(str(t.number), one_line(t.action), one_line(t.reason)) for t in pending[:_MOST_ROWS]]
+    table = Table(("trial", "action", "why"), rows, [0])
+    return Section("Awaiting your review", [table, more(len(pending) - _MOST_ROWS, "trial")])
+
+
+def sub_goals(state: RunState) -> Section:
+    goals = state.finished.sub_goals if state.finished else []
+    return Section("Sub-goals to try next", [Bullets([one_line(goal, 400) for goal in goals])])
+
+
+def remark(score: Score, name: str) -> Toned:
+    text = score.remark(name)
+    if text == "saturated":
+        return Toned("saturated: better earns no more", "warn")
+    return Toned(text, "bad" if name in score.broken else "dim")
+
+
+def _standing(state: RunState, trial: Trial) -> str:
+    text = f"{wording.lead_name(state.fitness)} {wording.lead_text(state.fitness, trial)}"
+    return text + (", breaks a hard limit" if trial.feasible is False else "")
+
+
+def _origin(best: Trial) -> str:
+    if not best.number:
+        return ", the baseline itself"
+    return f", trial {best.number}: {one_line(best.action, 160)}"
+
+
+def _instrument(state: RunState) -> Toned:
+    first, now = state.first_instrument, state.instrument
+    text = f"{first.value:.0f} → {now}" if state.calibrated_by_a_trial else str(now)
+    if state.instrument_first:
+        return Toned(f"{text}; the evidence must reach {state.rules.threshold:g}", "bad")
+    return Toned(text)
+
+
+def _component_table(state: RunState, fitness: Fitness, gains: Mapping[str, float]) -> list[Block]:
+    scores = before_and_after(state, fitness)
+    if scores is None:
+        return [Paragraph("The instrument no longer reports all of its metrics.")]
+    before, after = scores
+    gains = gains or after.deltas(before)
+    rows: list[list[Words]] = []
+    for name in fitness.metrics:
+        earned = name in after.components and name != fitness.relative
+        rows.append(
+            [
+                name,
+                wording.weight(fitness, name),
+                wording.metric_text(fitness, name, before.metrics[name]),
+                wording.metric_text(fitness, name, after.metrics[name]),
+                f"{before.components[name]:.4g} → {after.components[name]:.4g}" if earned else "",
+                wording.change(gains.get(name)),
+                remark(after, name),
+            ]
+        )
+    header = ("metric", "weight", "baseline", "best", "points", "gain", "")
+    blocks: list[Block] = [Table(header, rows, range(1, 6))]
+    if fitness.combine != "mean":
+        note = f"Under {fitness.combine!r}, these weighted changes need not add up to the gain."
+        blocks.append(Paragraph(Toned(note, "dim")))
+    return blocks
+
+
+def _failure(result: CheckResult) -> list[Block]:
+    tests = [one_line(name, 160) for name, outcome in result.tests.items() if outcome == "failed"]
+    tail = "\n".join(result.output.strip().splitlines()[-8:])
+    return [Bullets(tests[:10]), more(len(tests) - 10, "test"), Code(clip(tail, 1200))]

@@ -1,0 +1,84 @@
+"""A run in progress: what it is doing, and how much is left."""
+
+from fitness.core.state import RunState
+from fitness.core.values import format_duration, one_line
+from fitness.views import wording
+from fitness.views.document import Facts, Toned, Words
+
+_MOST_RUNNING = 6
+
+
+def best_text(state: RunState) -> str:
+    fitness, baseline, best = state.fitness, state.baseline, state.best
+    if not state.epoch.opened or best.score is None or baseline.score is None:
+        return ""
+    text = f"{wording.lead_name(fitness)} {wording.lead_text(fitness, best)}"
+    if not best.number:
+        return f"{text} (the baseline)"
+    gain = wording.signed(best.score - baseline.score) + wording.gain_unit(fitness)
+    return f"{text} (trial {best.number}, {gain} from {wording.lead_text(fitness, baseline)})"
+
+
+def activity(state: RunState, now: float, confirming: bool = False) -> list[str]:
+    """What is under way at wall-clock time `now`, a line each."""
+    if state.finished or state.paused:
+        return []
+    if not state.epoch.opened:
+        return ["reading the baseline" + (f" again: {state.epoch.reason}" * bool(state.epochs[1:]))]
+    if confirming:
+        return ["confirming the gain with fresh readings"]
+    # The live view reads this from another thread, and the copy is atomic.
+    running = list(state.running.values())
+    lines = [
+        f"trial {p.number}, {format_duration(max(0, round(now - p.at)))}: {one_line(p.action, 120)}"
+        for p in running[:_MOST_RUNNING]
+    ]
+    lines += [f"and {len(running) - _MOST_RUNNING} more"] * (len(running) > _MOST_RUNNING)
+    if waiting := state.waiting:
+        left = format_duration(max(0, round(waiting.at + waiting.seconds - now)))
+        lines.append(f"waiting {left} more: {one_line(waiting.reason, 120)}")
+    idle = "waiting for an attempt" if state.rules.driven else "proposing the next trial"
+    return lines or [idle]
+
+
+def budgets(state: RunState, elapsed: float) -> list[str]:
+    """Each thing that is being used up, beside its limit."""
+    limits = state.rules.limits
+    parts = [f"trials {len(state.trials):,}" + _of(limits.trials)]
+    if limits.patience is not None:
+        parts.append(f"patience {max(0, limits.patience - state.patience_used)} left")
+    parts.append(f"evaluations {state.evaluations:,}" + _of(limits.evaluations))
+    if state.total_cost or limits.cost:
+        budget = f"/{wording.money(limits.cost)}" if limits.cost else ""
+        parts.append(wording.money(state.total_cost) + budget)
+    left = seconds_left(state, elapsed)
+    clock = f"{format_duration(round(elapsed))} so far"
+    parts.append(clock if left is None else f"{clock}, up to {format_duration(round(left))} left")
+    return parts
+
+
+def seconds_left(state: RunState, elapsed: float) -> float | None:
+    """Until the first budget runs out at the pace so far. Patience may end the run sooner."""
+    limits = state.rules.limits
+    estimates = [] if limits.time is None else [limits.time - elapsed]
+    if state.trials and not state.rules.driven:
+        uses = (
+            (len(state.trials), limits.trials),
+            (state.evaluations, limits.evaluations),
+            (state.total_cost, limits.cost),
+        )
+        measured = state.steps[-1].elapsed if state.steps else elapsed
+        estimates += [measured * limit / used - elapsed for used, limit in uses if used and limit]
+    return max(0.0, min(estimates)) if estimates else None
+
+
+def pace_facts(state: RunState, now: float, confirming: bool = False) -> Facts:
+    rows: list[tuple[str, Words]] = [
+        ("Now", Toned("\n".join(activity(state, now, confirming)), "strong")),
+        ("Budget", " · ".join(budgets(state, state.elapsed + max(0.0, now - state.at)))),
+    ]
+    return Facts(rows)
+
+
+def _of(limit: int | None) -> str:
+    return "" if limit is None else f"/{limit:,}"

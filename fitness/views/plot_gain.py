@@ -1,0 +1,175 @@
+"""Plots of where the gain came from, and of what it traded away."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from fitness.core.errors import ConfigError
+from fitness.core.state import RunState
+from fitness.core.trial import Changed, Status, Trial
+from fitness.core.values import require_choice, require_count
+from fitness.core.weights import comparable
+from fitness.views import canvas, wording
+from fitness.views.curves import COLOURS
+
+
+class Contribution(NamedTuple):
+    label: str
+    delta: float
+    deltas: Mapping[str, float]
+
+
+def contributions(state: RunState, most: int) -> list[Contribution]:
+    """The steps from the baseline to the best, which add up to their difference."""
+    kept = [
+        trial
+        for trial in state.trials[state.epoch.after_trials :]
+        if trial.status is Status.KEPT and trial.changed is Changed.TARGET
+    ]
+    largest = {t.number for t in sorted(kept, key=lambda t: -abs(t.delta or 0))[:most]}
+    steps = []
+    if (opened := state.epoch.opened) and opened.incumbent_number:
+        start = opened.baseline, opened.incumbent
+        moved = _weighted(state, start[0].components, start[1].components)
+        steps.append(Contribution("earlier epochs", start[1].score - start[0].score, moved))
+    steps += [
+        Contribution(f"{trial.number}: {trial.action}", trial.delta or 0.0, trial.deltas)
+        for trial in kept
+        if trial.number in largest
+    ]
+    if others := [trial for trial in kept if trial.number not in largest]:
+        moved = {n: sum(t.deltas.get(n, 0.0) for t in others) for n in state.fitness.shares}
+        label = wording.count(len(others), "smaller keep")
+        steps.append(Contribution(label, sum(trial.delta or 0.0 for trial in others), moved))
+    baseline, best = state.baseline, state.best
+    rest = (best.score or 0.0) - (baseline.score or 0.0) - sum(step.delta for step in steps)
+    if abs(rest) > 1e-6:
+        whole = _weighted(state, baseline.components, best.components)
+        moved = {n: d - sum(step.deltas.get(n, 0.0) for step in steps) for n, d in whole.items()}
+        steps.append(Contribution("corrected by later readings", rest, moved))
+    return steps
+
+
+def waterfall_plot(state: RunState, most: int = 12) -> Figure:
+    """The gain by action, and each action's gain by component, for the `most` largest keeps."""
+    steps = contributions(state, require_count("most", most, at_least=1))
+    by_component = len(state.fitness.shares) > 1
+    figure = canvas.new_figure((10, 1.9 + 0.34 * (len(steps) + 1)))
+    grid = figure.subplots(1, 1 + by_component, sharey=True, squeeze=False)[0]
+    start = level = state.baseline.score or 0.0
+    for row, step in enumerate(steps):
+        colour = COLOURS["kept" if step.delta >= 0 else "failed"]
+        _draw_step(grid[0], row, level, step.delta, colour)
+        level += step.delta
+    _draw_step(grid[0], len(steps), start, level - start, COLOURS["best"])
+    grid[0].set_yticks(
+        range(len(steps) + 1), [*(canvas.literal(s.label, 44) for s in steps), "all"]
+    )
+    grid[0].invert_yaxis()
+    grid[0].use_sticky_edges = False
+    grid[0].margins(x=0.16)
+    canvas.dress(grid[0], "gain (%)" if wording.gain_unit(state.fitness) else "score")
+    canvas.title(grid[0], "Gain by action")
+    if by_component:
+        whole = {n: sum(step.deltas.get(n, 0.0) for step in steps) for n in state.fitness.shares}
+        canvas.legend(figure, _draw_components(grid[1], [*(step.deltas for step in steps), whole]))
+        canvas.dress(grid[1], "weighted points")
+        canvas.title(grid[1], "and by component")
+    for axes in grid:
+        axes.grid(visible=False, axis="y")
+    return figure
+
+
+def pareto_plot(state: RunState, x: str | None = None, y: str | None = None) -> Figure:
+    """Two metrics against each other: by default, the two with the most weight."""
+    fitness = state.fitness
+    names = [name for name, metric in fitness.metrics.items() if metric.direction]
+    names.sort(key=lambda name: -fitness.metrics[name].weight)
+    if len(names) < 2:
+        raise ConfigError("A Pareto front needs two metrics with a direction. Plot the progress.")
+    y = y or next(name for name in names if name != x)
+    x = x or next(name for name in names if name != y)
+    require_choice("x", x, names)
+    require_choice("y", y, [name for name in names if name != x])
+    trials = [t for t in comparable([state.baseline, *state.trials]) if {x, y} <= t.metrics.keys()]
+    figure = canvas.new_figure((7.5, 5))
+    axes = figure.subplots()
+
+    def draw(chosen: Sequence[Trial], label: str, *marks: str, **look: Any) -> None:
+        if chosen:
+            places = ([trial.metrics[name] for trial in chosen] for name in (x, y))
+            axes.plot(*places, *marks, label=label, **look)
+
+    allowed = [trial for trial in trials if trial.feasible is not False]
+    draw(allowed, "trial", "o", color=COLOURS["other"], ms=4, alpha=0.5, mew=0)
+    broken = [trial for trial in trials if trial.feasible is False]
+    draw(broken, "breaks a limit", "x", color=COLOURS["failed"], ms=4, alpha=0.6)
+    front = _front(state, allowed, x, y)
+    draw(front, "Pareto front", "o-", color=COLOURS["best"], ms=5, drawstyle="steps-post")
+    for trial, label, marker, size in (
+        (state.baseline, "baseline", "D", 7),
+        (state.best, "best", "*", 16),
+    ):
+        colour = COLOURS["kept"] if label == "best" else "#30363d"
+        shown = [trial] if {x, y} <= trial.metrics.keys() else []
+        draw(
+            shown,
+            f"best (trial {trial.number})" if label == "best" else label,
+            marker,
+            color=colour,
+            ms=size,
+            mec="white",
+        )
+    for name, set_scale in ((x, axes.set_xscale), (y, axes.set_yscale)):
+        if fitness.metrics[name].scale == "log" and all(t.metrics[name] > 0 for t in trials):
+            set_scale("log")
+    better = {"minimize": "lower", "maximize": "higher"}
+    canvas.dress(
+        axes, *(f"{n} ({better[fitness.metrics[n].direction or '']} is better)" for n in (x, y))
+    )
+    canvas.title(axes, f"{y} against {x}")
+    canvas.legend(figure)
+    return figure
+
+
+def _front(state: RunState, trials: Sequence[Trial], x: str, y: str) -> list[Trial]:
+    """The trials that no other beats on both metrics, from the best `x` on."""
+    signs = {n: 1 if state.fitness.metrics[n].direction == "minimize" else -1 for n in (x, y)}
+    front: list[Trial] = []
+    for trial in sorted(trials, key=lambda t: [signs[n] * t.metrics[n] for n in (x, y)]):
+        if not front or signs[y] * (trial.metrics[y] - front[-1].metrics[y]) < 0:
+            front.append(trial)
+    return front
+
+
+def _weighted(
+    state: RunState, before: Mapping[str, float], after: Mapping[str, float]
+) -> dict[str, float]:
+    shares = state.fitness.shares
+    return {n: share * (after.get(n, 0.0) - before.get(n, 0.0)) for n, share in shares.items()}
+
+
+def _draw_step(axes: Axes, row: int, start: float, delta: float, colour: str) -> None:
+    axes.barh(row, delta, left=start, height=0.62, color=colour)
+    end = (max(start, start + delta), row)
+    where: dict[str, Any] = {"xytext": (4, 0), "textcoords": "offset points", "va": "center"}
+    axes.annotate(wording.signed(delta), end, fontsize=9, **where)
+
+
+def _draw_components(axes: Axes, rows: Sequence[Mapping[str, float]]) -> list[tuple[Any, str]]:
+    """Gains stack to the right of zero, and losses to the left."""
+    reach = {True: [0.0] * len(rows), False: [0.0] * len(rows)}
+    entries = []
+    for index, name in enumerate(rows[-1]):
+        widths = [row.get(name, 0.0) for row in rows]
+        starts = [reach[width >= 0][row] for row, width in enumerate(widths)]
+        colour = canvas.SERIES[index % len(canvas.SERIES)]
+        bars = axes.barh(range(len(rows)), widths, left=starts, height=0.62, color=colour)
+        entries.append((bars, name))
+        for row, width in enumerate(widths):
+            reach[width >= 0][row] += width
+    axes.axvline(0, color="#30363d", lw=0.8)
+    axes.use_sticky_edges = False
+    return entries

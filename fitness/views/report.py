@@ -1,0 +1,127 @@
+"""The morning report. Its size is bounded however long the run was."""
+
+from collections.abc import Sequence
+
+from fitness.core.memory import Memory
+from fitness.core.state import RunState
+from fitness.core.trial import Changed, Status, Trial
+from fitness.core.values import one_line
+from fitness.views import hindsight, outcome, trials, wording
+from fitness.views.as_html import as_notebook_html, as_page
+from fitness.views.as_markdown import as_markdown
+from fitness.views.document import Block, Code, Paragraph, Section, Table, Toned, Words
+from fitness.views.svg import progress_picture
+
+# GitHub refuses a pull request's description past 65,536 characters.
+_MOST_MARKDOWN_CHARS = 65_000
+
+
+def html_report(state: RunState, memory: Memory | None) -> str:
+    """One self-contained page."""
+    blocks = _report(state, memory, keeps=100, diff_chars=600_000, listed=300)
+    return as_page(_title(state), blocks)
+
+
+def markdown_report(state: RunState, memory: Memory | None) -> str:
+    """Markdown for a pull request, with less detail where that makes it fit."""
+    for keeps, diff_chars in ((25, 30_000), (10, 10_000), (0, 0)):
+        blocks = _report(state, memory, keeps=keeps, diff_chars=diff_chars, listed=0)
+        text = as_markdown([Section(_title(state), blocks)], level=1) + "\n"
+        if len(text) <= _MOST_MARKDOWN_CHARS:
+            break
+    return text
+
+
+def run_html(state: RunState) -> str:
+    """A run as a notebook shows it."""
+    blocks = [*outcome.opening(state), outcome.facts(state), *outcome.findings(state)]
+    return as_notebook_html([*blocks, outcome.awaiting_review(state), outcome.sub_goals(state)])
+
+
+def _title(state: RunState) -> str:
+    return f"{one_line(state.name)}, run {state.started.number}"
+
+
+def _report(
+    state: RunState, memory: Memory | None, *, keeps: int, diff_chars: int, listed: int
+) -> list[Block]:
+    return [
+        *outcome.opening(state),
+        Paragraph(Toned(_goal(state), "dim")),
+        progress_picture(state),
+        outcome.facts(state),
+        *outcome.findings(state),
+        _kept_changes(state, keeps, diff_chars),
+        hindsight.what_failed(state, memory),
+        hindsight.remaining_gaps(state),
+        hindsight.next_actions(state),
+        outcome.awaiting_review(state),
+        _epochs(state),
+        hindsight.spending(state),
+        _listing(state, state.trials[-listed:] if listed else []),
+    ]
+
+
+def _goal(state: RunState) -> str:
+    first = next((line for line in state.rules.description.splitlines() if line.strip()), "")
+    return f"Goal: {one_line(first.lstrip('# '), 300)}" if first else ""
+
+
+def _kept_changes(state: RunState, most: int, diff_chars: int) -> Section:
+    kept = [trial for trial in state.trials if trial.status is Status.KEPT]
+    # A change of ruler has no delta, and matters more than any that has.
+    largest = sorted(kept, key=lambda t: (t.changed is Changed.TARGET, -(t.delta or 0)))[:most]
+    chosen = {trial.number for trial in largest}
+    room = diff_chars // max(1, len(chosen))
+    changes = [_change(state, trial, room) for trial in kept if trial.number in chosen]
+    return Section("Kept changes", [*changes, outcome.more(len(kept) - len(chosen), "small keep")])
+
+
+def _change(state: RunState, trial: Trial, room: int) -> Section:
+    diff = trial.diff if len(trial.diff) <= room else trial.diff[:room].rpartition("\n")[0]
+    cut = f"The diff is cut here. For all of it: fitness show {trial.number}"
+    blocks: list[Block] = [
+        trials.trial_facts(state, trial),
+        trials.metric_table(trial, most=12),
+        Code(diff, "diff"),
+        Paragraph(Toned(cut if diff != trial.diff else "", "dim")),
+    ]
+    moved = trials.delta_text(state, trial)
+    kind = "" if trial.changed is Changed.TARGET else f"{trial.changed} "
+    title = f"Trial {trial.number} ({(kind + moved).strip()}): {one_line(trial.action, 160)}"
+    return Section(title, blocks, folded=True)
+
+
+def _epochs(state: RunState) -> Section:
+    rows = [
+        (
+            str(epoch.number),
+            one_line(epoch.reason),
+            wording.lead_text(epoch.fitness, epoch.baseline),
+            wording.lead_text(epoch.fitness, epoch.incumbent),
+            f"{epoch.opened.instrument.value:.0f}",
+        )
+        for epoch in state.epochs[-30:]
+        if epoch.opened and len(state.epochs) > 1
+    ]
+    table = Table(("epoch", "began with", "baseline", "best", "instrument"), rows, (0, 2, 3, 4))
+    note = Paragraph("Each epoch has its own ruler, so scores compare only within a row.")
+    return Section("Epochs", [note, table] if rows else [])
+
+
+def _listing(state: RunState, shown: Sequence[Trial]) -> Section:
+    rows: list[list[Words]] = [
+        [
+            str(trial.number),
+            Toned(trial.status, wording.STATUS_TONES[trial.status]),
+            wording.lead_text(state.epochs[trial.epoch].fitness, trial),
+            trials.delta_text(state, trial),
+            one_line(trial.action, 120),
+            Toned(one_line(trial.reason, 160), "dim"),
+        ]
+        for trial in shown
+    ]
+    header = ("trial", "status", wording.lead_name(state.fitness), "delta", "action", "reason")
+    which = "All" if len(shown) == len(state.trials) else "The last"
+    title = f"{which} {wording.count(len(shown), 'trial')}"
+    return Section("Trials", [Section(title, [Table(header, rows, (0, 2, 3))], folded=True)])

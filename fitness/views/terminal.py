@@ -1,0 +1,137 @@
+"""What the commands print."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+
+from rich.cells import cell_len, set_cell_size
+from rich.console import Console, ConsoleOptions, RenderableType
+from rich.segment import Segment
+from rich.text import Text
+
+from fitness.core.composite import Fitness
+from fitness.core.instrument_score import InstrumentScore
+from fitness.core.memory import Memory
+from fitness.core.reading import CheckResult
+from fitness.core.score import Score
+from fitness.core.state import RunState
+from fitness.core.trial import Trial
+from fitness.core.values import format_number
+from fitness.views import outcome, trials, wording
+from fitness.views.as_rich import STYLES, as_rich, rich_line
+from fitness.views.comparing import comparison_blocks
+from fitness.views.document import Block, Bullets, Facts, Section, Table, Toned, Words
+from fitness.views.hindsight import recurring_failures
+from fitness.views.pace import pace_facts
+
+
+def summary(state: RunState, memory: Memory | None, *, live: bool = False) -> RenderableType:
+    """The final output and the status. `live` says that a process is still running it."""
+    facts = outcome.facts(state)
+    if live and not state.stop_reason:
+        facts = Facts([*facts.rows, *pace_facts(state, time.time()).rows])
+    return as_rich(
+        [
+            *outcome.opening(state, live),
+            facts,
+            *outcome.findings(state),
+            recurring_failures(state, memory),
+            outcome.awaiting_review(state),
+            outcome.sub_goals(state),
+        ]
+    )
+
+
+def trial_line(state: RunState, trial: Trial) -> Text:
+    return rich_line(trials.line_parts(state, trial))
+
+
+def trial_log(state: RunState, shown: Sequence[Trial]) -> RenderableType:
+    if not shown:
+        return Text("No trials.")
+    header = [Toned(trials.line_header(state), "dim")]
+    return Lines([header, *(trials.line_parts(state, trial) for trial in shown)])
+
+
+def trial_detail(state: RunState, trial: Trial) -> RenderableType:
+    return as_rich(trials.detail(state, trial))
+
+
+def comparison(states: Sequence[RunState]) -> RenderableType:
+    return as_rich(comparison_blocks(states))
+
+
+def score_table(
+    fitness: Fitness,
+    score: Score,
+    instrument: InstrumentScore,
+    *,
+    floor: Mapping[str, CheckResult],
+    checks: Mapping[str, CheckResult],
+    noise: Mapping[str, float] | None = None,
+    detectable: float | None = None,
+) -> RenderableType:
+    """Both scores by component. `noise` and `detectable` come from repeated readings."""
+    lead = ("Score", wording.points(score.value))
+    if fitness.relative:
+        lead = (fitness.relative, wording.raw(score.metrics[fitness.relative]))
+    limits = "" if score.feasible else ", but it breaks a hard limit"
+    rows: list[tuple[str, Words]] = [
+        (lead[0], Toned(lead[1] + limits, "strong" if score.feasible else "bad")),
+        ("Instrument", str(instrument)),
+    ]
+    if detectable:
+        smallest = format_number(detectable) + (wording.gain_unit(fitness) or " points")
+        rows.append(("Noise", f"the smallest gain that can be told from it is about {smallest}"))
+    elif detectable is not None:
+        rows.append(("Noise", "none: every repeat gave the same score"))
+    evidence = [(name, wording.points(earned)) for name, earned in instrument.components.items()]
+    blocks: list[Block] = [
+        Facts(rows),
+        _score_components(fitness, score, noise or {}),
+        outcome.check_results(floor, checks),
+        Section(
+            "Instrument evidence",
+            [Table(("component", "points"), evidence, [1]), Bullets(instrument.faults)],
+        ),
+    ]
+    return as_rich(blocks)
+
+
+class Lines:
+    """Ready-made lines, cut to the width of a terminal. A Rich table of 10,000 takes seconds."""
+
+    def __init__(self, lines: Sequence[Sequence[Toned]]) -> None:
+        self._lines = lines
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Segment]:
+        styles = {tone: console.get_style(style or "none") for tone, style in STYLES.items()}
+        for parts in self._lines:
+            room = options.max_width
+            for text, tone in parts:
+                width = cell_len(text)
+                if console.is_terminal and width > room > 0:
+                    text = set_cell_size(text, room - 1) + "…"
+                if room > 0 or not console.is_terminal:
+                    yield Segment(text, styles[tone])
+                room -= width
+            yield Segment.line()
+
+
+def _score_components(fitness: Fitness, score: Score, noise: Mapping[str, float]) -> Table:
+    rows: list[list[Words]] = []
+    for name, value in score.metrics.items():
+        earns = name in score.components and name != fitness.relative
+        rows.append(
+            [
+                name,
+                wording.weight(fitness, name),
+                wording.metric_text(fitness, name, value),
+                f"±{noise[name]:.2g}" if name in noise else "",
+                wording.points(score.components[name]) if earns else "",
+                wording.points(score.headroom[name]) if earns else "",
+                outcome.remark(score, name),
+            ]
+        )
+    return Table(
+        ("metric", "weight", "value", "noise", "points", "headroom", ""), rows, range(1, 6)
+    )

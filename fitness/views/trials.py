@@ -1,0 +1,140 @@
+"""One trial: on a line, or in full."""
+
+from collections.abc import Mapping
+
+from fitness.core.candidate import files, parameters
+from fitness.core.reading import CheckResult
+from fitness.core.state import RunState
+from fitness.core.trial import Changed, Status, Trial
+from fitness.core.values import format_duration, one_line
+from fitness.views import wording
+from fitness.views.document import Banner, Block, Bullets, Code, Facts, Section, Table, Toned, Words
+from fitness.views.outcome import file_change
+
+# For the others, the delta beside the status already is the reason.
+_NEEDS_A_REASON = (Status.FAILED, Status.REJECTED, Status.PENDING)
+
+
+def line_header(state: RunState) -> str:
+    return (
+        "".join(_columns("trial", "status", wording.lead_name(state.fitness), "delta")) + "action"
+    )
+
+
+def line_parts(
+    state: RunState, trial: Trial, checks: Mapping[str, CheckResult] | None = None
+) -> list[Toned]:
+    """A line of aligned columns. `checks` are the trial's own results, where they are at hand."""
+    lead = wording.lead_text(state.epochs[trial.epoch].fitness, trial)
+    moved = delta_text(state, trial)
+    number, status, value, moved = _columns(str(trial.number), trial.status, lead, moved)
+    kept = trial.status is Status.KEPT
+    kind = "" if trial.changed is Changed.TARGET else f"[{trial.changed}] "
+    parts = [
+        Toned(number, "dim"),
+        Toned(status, wording.STATUS_TONES[trial.status]),
+        Toned(value, "strong" if kept else "plain"),
+        Toned(moved, "good" if kept else "dim"),
+        Toned(kind + one_line(trial.action, 160)),
+    ]
+    if note := _note(state, trial, checks):
+        parts.append(Toned(f" · {note}", "dim"))
+    return parts
+
+
+def delta_text(state: RunState, trial: Trial) -> str:
+    """The change in the score that the trial set out to raise."""
+    if trial.changed is Changed.INSTRUMENT:
+        return wording.signed(trial.instrument_delta)
+    if trial.delta is None:
+        return ""
+    return wording.signed(trial.delta) + wording.gain_unit(state.epochs[trial.epoch].fitness)
+
+
+def detail(state: RunState, trial: Trial) -> list[Block]:
+    label = Toned(trial.status.upper(), wording.STATUS_TONES[trial.status])
+    values = [
+        (name, wording.value_text(v, 2000)) for name, v in parameters(trial.candidate).items()
+    ]
+    edits = [f"{path} ({file_change(file)})" for path, file in files(trial.candidate).items()]
+    return [
+        Banner(label, f"Trial {trial.number}: {one_line(trial.action, 400)}"),
+        trial_facts(state, trial),
+        metric_table(trial),
+        Section("Candidate", [Table(("parameter", "value"), values), Bullets(edits)]),
+        Section("Feedback", [Code(trial.feedback)]),
+        Section("Diff", [Code(trial.diff, "diff")]),
+    ]
+
+
+def trial_facts(state: RunState, trial: Trial) -> Facts:
+    fitness = state.epochs[trial.epoch].fitness
+    unit = wording.gain_unit(fitness)
+    lead = wording.lead_text(fitness, trial)
+    if lead and trial.delta is not None:
+        lead += f" ({wording.signed(trial.delta)}{unit} against the incumbent)"
+    instrument = "" if trial.instrument_score is None else f"{trial.instrument_score:.0f}"
+    if trial.instrument_delta is not None:
+        instrument += f" ({wording.signed(trial.instrument_delta)})"
+    spent = [format_duration(trial.seconds), wording.count(trial.readings, "reading")]
+    spent += [wording.money(trial.cost)] * bool(trial.cost)
+    spent += [wording.count(trial.tokens, "token")] * bool(trial.tokens)
+    review = state.reviews.get(trial.number)
+    decision = "" if review is None else "approved" if review.approved else "refused"
+    parent = "" if trial.parent is None else f"trial {trial.parent}" if trial.parent else "baseline"
+    rows: list[tuple[str, Words]] = [
+        ("Reason", one_line(trial.reason, 1000)),
+        ("Changed", "" if trial.changed is Changed.TARGET else f"the {trial.changed}"),
+        (wording.lead_name(fitness) if fitness.relative else "Score", lead),
+        ("Predicted", "" if trial.expect is None else wording.signed(trial.expect)),
+        ("Instrument", instrument),
+        ("Hypothesis", one_line(trial.hypothesis, 1000)),
+        ("Lesson", one_line(trial.lesson, 1000)),
+        ("Pattern", one_line(trial.pattern)),
+        ("Review", f"{decision} {one_line(review.comment)}".strip() if review else ""),
+        ("Built on", parent),
+        ("Proposed by", one_line(trial.source)),
+        ("Epoch", str(trial.epoch) if len(state.epochs) > 1 else ""),
+        ("Spent", ", ".join(spent) if trial.number else ""),
+    ]
+    return Facts(rows)
+
+
+def metric_table(trial: Trial, most: int | None = None) -> Table:
+    names = sorted(trial.metrics, key=lambda name: name not in trial.components)[:most]
+    rows: list[list[Words]] = [
+        [
+            name,
+            wording.raw(trial.metrics[name]),
+            wording.points(trial.components.get(name)),
+            wording.change(trial.deltas.get(name)),
+        ]
+        for name in names
+    ]
+    return Table(("metric", "value", "points", "delta"), rows, (1, 2, 3))
+
+
+def _columns(number: str, status: str, value: str, delta: str) -> tuple[str, str, str, str]:
+    return f"{number:>5}  ", f"{status:<12} ", f"{value:>9} ", f"{delta:>8}  "
+
+
+def _note(state: RunState, trial: Trial, checks: Mapping[str, CheckResult] | None) -> str:
+    if trial.status in _NEEDS_A_REASON:
+        return one_line(trial.reason, 240)
+    if trial.feasible is False:
+        return "breaks a hard limit"
+    if not state.check_only:
+        return ""
+    if not checks:
+        return wording.last_line(trial.feedback)
+    return check_output(checks)
+
+
+def check_output(checks: Mapping[str, CheckResult]) -> str:
+    """What the failing checks printed last or, if none fails, the passing ones."""
+    shown = {name: result for name, result in checks.items() if not result.passed} or checks
+    lines = (
+        f"{name}: {wording.last_line(result.output) or wording.check_text(result).text}"
+        for name, result in shown.items()
+    )
+    return one_line("; ".join(lines), 300)

@@ -1,0 +1,172 @@
+"""The phrases and number formats that all views share."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from fitness.core.composite import Fitness
+from fitness.core.reading import CheckResult
+from fitness.core.state import RunState
+from fitness.core.stopping import StopReason
+from fitness.core.trial import Status, Trial
+from fitness.core.values import format_duration, one_line
+from fitness.core.verdict import Gain, Verdict
+from fitness.views.document import Tone, Toned, printable
+
+STATUS_TONES: dict[Status, Tone] = {
+    Status.KEPT: "good",
+    Status.REVERTED: "dim",
+    Status.INCONCLUSIVE: "warn",
+    Status.FAILED: "bad",
+    Status.REJECTED: "bad",
+    Status.PENDING: "warn",
+}
+VERDICT_TONES: dict[Verdict, Tone] = {
+    Verdict.MET: "good",
+    Verdict.IMPROVED: "good",
+    Verdict.NOT_MET: "bad",
+    Verdict.EXHAUSTED: "warn",
+}
+_STOPS = {
+    StopReason.TARGET: "the target was reached",
+    StopReason.PATIENCE: "too many trials in a row brought no progress",
+    StopReason.TRIALS: "the budget of trials is used",
+    StopReason.EVALUATIONS: "the budget of evaluations is used",
+    StopReason.TIME: "the time is up",
+    StopReason.COST: "the money is spent",
+    StopReason.NO_PROPOSALS: "the optimizer has no more ideas",
+    StopReason.REVIEW: "a person must review before it can go on",
+    StopReason.INTERRUPTED: "a person stopped it",
+    StopReason.BROKEN: "something that the run depends on does not work",
+}
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def points(value: float | None) -> str:
+    if value is None:
+        return ""
+    return f"{value:z.2f}" if abs(value) < 1e5 else f"{value:.3g}"
+
+
+def signed(value: float | None) -> str:
+    """A change in points. One too small for two decimals still shows that it is not zero."""
+    if value is None:
+        return ""
+    if math.isinf(value):
+        return "+∞" if value > 0 else "-∞"
+    if 1e-9 < abs(value) < 0.005:
+        return f"{value:+.1g}"
+    return f"{value:+z.2f}" if abs(value) < 1e5 else f"{value:+.3g}"
+
+
+def change(value: float | None) -> Toned:
+    tone: Tone = "dim" if not value or abs(value) < 1e-9 else "good" if value > 0 else "bad"
+    return Toned(signed(value), tone)
+
+
+def raw(value: float | None) -> str:
+    """A measured value. Gains in a loss often lie in its fifth digit."""
+    if value is None:
+        return ""
+    return f"{value:,.0f}" if 1e5 <= abs(value) < 1e12 else f"{value:.6g}"
+
+
+def percent(share: float | None) -> str:
+    """Never 100% or 0% unless it is exactly that, since 249 of 250 tests is not all of them."""
+    if share is None:
+        return ""
+    return f"{share:z.0%}" if not 0 < share < 1 else f"{min(max(share, 0.01), 0.99):.0%}"
+
+
+def money(dollars: float) -> str:
+    return f"${dollars:.4f}" if 0 < dollars < 0.01 else f"${dollars:,.2f}"
+
+
+def value_text(value: Any, limit: int = 120) -> str:
+    return raw(value) if isinstance(value, float) else one_line(str(value), limit)
+
+
+def weight(fitness: Fitness, name: str) -> str:
+    return percent(fitness.shares[name]) if name in fitness.shares else "limit"
+
+
+def metric_text(fitness: Fitness, name: str, value: float) -> str:
+    return percent(value) if name in fitness.checks else raw(value)
+
+
+def lead_name(fitness: Fitness) -> str:
+    """What displays lead with: the score, or the raw value of a metric without anchors."""
+    return one_line(fitness.relative or "score", 40)
+
+
+def lead_value(fitness: Fitness, trial: Trial) -> float | None:
+    return trial.metrics.get(fitness.relative) if fitness.relative else trial.score
+
+
+def lead_text(fitness: Fitness, trial: Trial) -> str:
+    return (raw if fitness.relative else points)(lead_value(fitness, trial))
+
+
+def gain_unit(fitness: Fitness) -> str:
+    return "%" if fitness.relative and fitness.origin and len(fitness.shares) == 1 else ""
+
+
+def gain_text(gain: Gain, unit: str = "") -> str:
+    estimate = signed(gain.estimate) + unit
+    if gain.low == gain.high:
+        return estimate
+    if math.isinf(gain.low) and math.isinf(gain.high):
+        return f"{estimate} (too few fresh readings for an interval)"
+    return f"{estimate} (95% interval {signed(gain.low)} to {signed(gain.high)})"
+
+
+def judged_unit(state: RunState) -> str:
+    """The unit of the run's gain, which is counted under the user's own definition."""
+    judged = state.judged_by
+    if not judged.relative or len(judged.shares) > 1:
+        return ""
+    return "%" if state.baseline.metrics.get(judged.relative) else ""
+
+
+def standing_label(state: RunState, live: bool = False) -> Toned:
+    """The verdict or, without one, the condition that the run is in."""
+    if state.finished:
+        return Toned(state.finished.verdict.value, VERDICT_TONES[state.finished.verdict])
+    if state.paused:
+        return Toned("PAUSED", "bad" if state.stop_reason is StopReason.BROKEN else "warn")
+    return Toned("RUNNING") if live else Toned("UNFINISHED")
+
+
+def stop_text(state: RunState) -> str:
+    ending = state.finished or state.paused
+    if not ending:
+        return ""
+    return f"{ending.stop_reason}: {ending.detail or _STOPS[ending.stop_reason]}"
+
+
+def tally(trials: Sequence[Trial]) -> str:
+    counts = Counter(trial.status for trial in trials)
+    return ", ".join(f"{counts[status]:,} {status}" for status in Status if counts[status])
+
+
+def spent_text(state: RunState, elapsed: float) -> str:
+    parts = [format_duration(elapsed), count(state.evaluations, "evaluation")]
+    return ", ".join(parts + [money(state.total_cost)] * bool(state.total_cost))
+
+
+def last_line(output: str, limit: int = 160) -> str:
+    """Where a check sums up: pytest's count of failures, or a traceback's error."""
+    lines = (line.strip("=-_ \t") for line in reversed(printable(output[-2000:]).splitlines()))
+    return one_line(next(filter(None, lines), ""), limit)
+
+
+def check_text(result: CheckResult) -> Toned:
+    word = "passes" if result.passed else "fails"
+    if result.tests:
+        passed = sum(outcome == "passed" for outcome in result.tests.values())
+        word += f" ({passed} of {count(len(result.tests), 'test')} pass)"
+    return Toned(word, "good" if result.passed else "bad")
