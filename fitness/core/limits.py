@@ -10,6 +10,7 @@ MAX_NESTING = 32
 MAX_GOAL_BYTES = 1_000_000
 """`fitness.toml` and GOAL.md."""
 MAX_IMPORT_BYTES = 100_000_000
+MAX_IMPORT_LINES = 200_000
 MAX_OUTPUT_BYTES = 16_000_000
 """Kept from each stream of a command, and allowed in its result file."""
 MAX_CANDIDATE_BYTES = 10_000_000
