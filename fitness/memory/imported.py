@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from fitness.core.errors import BrokenEnvironment
@@ -28,13 +28,7 @@ def add_imported(store: Store, name: str, trials: Sequence[Trial]) -> int:
         with FileLock(path.with_suffix(".lock")):
             entries = _read(path)
             before = len(entries)
-            own = [at for at, (goal, _) in enumerate(entries) if goal in (name, ANY_GOAL)]
-            places = dict(zip(_identities([entries[at][1] for at in own]), own, strict=True))
-            for identity, trial in zip(_identities(trials), trials, strict=True):
-                if (at := places.get(identity)) is None:
-                    entries.append((name, trial))
-                else:
-                    entries[at] = (entries[at][0], trial)
+            _merge(entries, name, trials)
             _write(path, entries)
     except OSError as error:
         raise BrokenEnvironment(
@@ -48,8 +42,25 @@ def imported_trials(store: Store, name: str) -> list[Trial]:
     return [trial for goal, trial in _read(store.root / _FILE) if goal in (name, ANY_GOAL)]
 
 
-def _identities(trials: Sequence[Trial]) -> Iterator[tuple[object, ...]]:
-    """What stays the same however a row is saved: its words, its numbers, and which repeat it is."""
+def _merge(entries: list[tuple[str, Trial]], name: str, trials: Sequence[Trial]) -> None:
+    own = {at: trial for at, (goal, trial) in enumerate(entries) if goal in (name, ANY_GOAL)}
+    by_content = dict(zip(_identities(own.values()), own, strict=True))
+    places = [by_content.get(identity) for identity in _identities(trials)]
+    # A row gains or loses its numbers when its run ends, or when other flags are given.
+    taken = set(places)
+    by_place = {(t.source, t.number, t.action): at for at, t in own.items() if at not in taken}
+    for at, trial in zip(places, trials, strict=True):
+        same_row = by_place.get((trial.source, trial.number, trial.action))
+        if at is None and same_row is not None and not (trial.metrics and own[same_row].metrics):
+            at = same_row
+        if at is None:
+            entries.append((name, trial))
+        else:
+            entries[at] = (entries[at][0], trial)
+
+
+def _identities(trials: Iterable[Trial]) -> Iterator[tuple[object, ...]]:
+    """What stays the same however a row is saved: its words, its numbers, which repeat it is."""
     repeats: Counter[tuple[object, ...]] = Counter()
     for trial in trials:
         words = "".join(filter(str.isalnum, trial.action.casefold()))

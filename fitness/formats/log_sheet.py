@@ -1,0 +1,178 @@
+"""The rows of one objective, as columns of numbers beside what became of each trial."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from statistics import median
+
+from fitness.formats.log_numbers import NumberColumn, is_numeral, read_numbers
+from fitness.formats.log_objective import Votes, count_votes
+from fitness.formats.log_rows import Row
+from fitness.formats.vocabulary import (
+    ACTION_COLUMNS,
+    AFTER_COLUMNS,
+    BEFORE_COLUMNS,
+    STATUS_COLUMNS,
+    YES_NO_COLUMNS,
+    Direction,
+    Outcome,
+    fold,
+    may_be_metric,
+    outcome_of,
+    outcome_of_answer,
+    words,
+)
+
+_DECISIVE = (Outcome.KEPT, Outcome.REVERTED, Outcome.CRASHED)
+_CRASH_TALK = re.compile(
+    r"\b(?:crashed|crash(?! \w)|oom|out of memory|timed out|nan loss)\b", re.IGNORECASE
+)
+_NINES = re.compile(r"-?9{2,}(?:\.9*0*)?")
+
+
+class Sheet:
+    """Rows are known by their position. `metric` and `direction` are what the log states."""
+
+    def __init__(
+        self,
+        names: Sequence[str],
+        rows: Sequence[Row],
+        decimal: str | None,
+        metric: str,
+        direction: Direction | None,
+    ) -> None:
+        self.rows, self.metric, self.direction = rows, metric, direction
+        names = [*names, metric] if metric else names
+        self.texts: dict[str, dict[int, str]] = defaultdict(dict, {name: {} for name in names})
+        for at, row in enumerate(rows):
+            for name, text in row.cells.items():
+                self.texts[name][at] = text
+        self._by_fold = {fold(name): name for name in self.texts}
+        self._decimal = decimal
+        self._numbers: dict[str, NumberColumn] = {}
+        self.status = self._status_column()
+        self.outcomes = [self._outcome(row) for row in rows]
+        self._prose = self._prose_column()
+        self.actions = [self._action(row) for row in rows]
+        self.segments = [(row.segment, row.get("ruler")) for row in rows]
+        self.measurements = [name for name in self.texts if self._is_measurement(name)]
+
+    def named(self, *folded: str) -> str | None:
+        """The column with the first of these folded names."""
+        return next((self._by_fold[name] for name in folded if name in self._by_fold), None)
+
+    def numbers(self, name: str) -> NumberColumn:
+        if name not in self._numbers:
+            self._numbers[name] = read_numbers(self.texts.get(name, {}), self._decimal)
+        return self._numbers[name]
+
+    def values(self, name: str) -> dict[int, float]:
+        """The numbers of the trials that ran. A crash's are placeholders, whatever they are."""
+        found = self.numbers(name).values.items()
+        return {at: value for at, value in found if self.outcomes[at] is not Outcome.CRASHED}
+
+    def votes(self, name: str) -> Votes:
+        values = {at: v for at, v in self.values(name).items() if v or self._counts(at)}
+        return count_votes(values, self.before(name, values), self.outcomes)
+
+    def before(self, name: str, values: Mapping[int, float]) -> dict[int, float]:
+        """The value that each trial had to beat: as the log states it, or else the last kept."""
+        found: dict[int, float] = {}
+        incumbents: dict[object, float] = {}
+        for at, value in values.items():
+            outcome, segment = self.outcomes[at], self.segments[at]
+            decided = outcome in (Outcome.KEPT, Outcome.REVERTED)
+            restarts = outcome is not Outcome.REVERTED and self._is_baseline(at)
+            if decided and segment in incumbents and not restarts:
+                found[at] = incumbents[segment]
+            if restarts or outcome is Outcome.KEPT:
+                incumbents[segment] = value
+        return found | self._stated_before(name, values, found)
+
+    def placeholders(self, name: str, direction: Direction | None) -> list[int]:
+        """Rows not marked as crashes whose value stands for one all the same."""
+        values = self.values(name)
+        typical = median([abs(value) for value in values.values() if value] or [0.0])
+        # A zero that would have been the best result of all, and was not kept, is no result.
+        unbeatable = direction == "minimize" and all(v >= 0 or v == -1 for v in values.values())
+        return [
+            at
+            for at, value in values.items()
+            if not self._counts(at)
+            if (abs(value) > 10 * typical > 0 and (_NINES.fullmatch(str(value)) or value >= 1e9))
+            or (value in (0, -1) and (unbeatable or self._measured_nothing(at, name)))
+        ]
+
+    def _measured_nothing(self, at: int, name: str) -> bool:
+        """Zero may be a real score, but hardly beside only zeros, or beside talk of a crash."""
+        columns = [other for other in self.rows[at].cells if other != name and may_be_metric(other)]
+        others = {self.numbers(other).values.get(at) for other in columns} - {None}
+        return others in ({0}, {-1}) or bool(_CRASH_TALK.search(self.actions[at]))
+
+    def _counts(self, at: int) -> bool:
+        return self.outcomes[at] in (Outcome.KEPT, Outcome.BASELINE)
+
+    def _is_baseline(self, at: int) -> bool:
+        return self.outcomes[at] is Outcome.BASELINE or words(self.actions[at])[:1] == ["baseline"]
+
+    def _stated_before(
+        self, name: str, values: Mapping[int, float], derived: Mapping[int, float]
+    ) -> dict[int, float]:
+        is_total = fold(name) in (*AFTER_COLUMNS, "score")
+        if column := self.named(f"before{fold(name)}", *(BEFORE_COLUMNS if is_total else ())):
+            return {at: v for at, v in self.numbers(column).values.items() if at in values}
+        deltas = self.numbers(self.named("delta") or "").values
+        stated = {at: values[at] - delta for at, delta in deltas.items() if at in values}
+        # Some logs count their delta from the baseline, or flip its sign.
+        agreeing = sum(abs(stated[at] - v) < 1e-9 for at, v in derived.items() if at in stated)
+        return stated if 2 * agreeing > len(derived) else {}
+
+    def _is_measurement(self, name: str) -> bool:
+        if name == self.status or not may_be_metric(name) or words(name)[0] == "before":
+            return False
+        ran = [
+            text
+            for at, text in self.texts[name].items()
+            if self.outcomes[at] is not Outcome.CRASHED and fold(text) not in ("", "na", "nan")
+        ]
+        return 2 * sum(map(is_numeral, ran)) >= len(ran)
+
+    def _status_column(self) -> str | None:
+        """The column with the most decisions in it, whatever it is called."""
+        by_name = self.named(*STATUS_COLUMNS)
+        decisions: Counter[str] = Counter()
+        for name, cells in self.texts.items():
+            if fold(name) in STATUS_COLUMNS:
+                decisions[name] = sum(_outcome(name, text) in _DECISIVE for text in cells.values())
+            elif 2 * sum(map(bool, found := list(map(outcome_of, cells.values())))) > len(
+                self.rows
+            ):
+                decisions[name] = sum(outcome in _DECISIVE for outcome in found)
+        best = max(decisions, key=lambda name: (decisions[name], name == by_name), default=None)
+        return best if best and decisions[best] else by_name
+
+    def _outcome(self, row: Row) -> Outcome:
+        text = row.cells.get(self.status or "", "")
+        if text == "rejected" and row.get("ruler"):
+            return Outcome.UNDECIDED  # In our own export it means that the trial never ran.
+        return _outcome(self.status or "", text) or Outcome.UNDECIDED
+
+    def _prose_column(self) -> str:
+        """Where the longest texts are, for a log whose descriptions have no familiar heading."""
+        lengths = {
+            name: sum(len(text) for text in cells.values() if " " in text or not text.isascii())
+            for name, cells in self.texts.items()
+            if name != self.status and may_be_metric(name)
+        }
+        best = max(lengths, key=lengths.__getitem__, default="")
+        return best if lengths.get(best) and not is_numeral(max(self.texts[best].values())) else ""
+
+    def _action(self, row: Row) -> str:
+        columns = [name for name in ACTION_COLUMNS if name != fold(self.status or "")]
+        texts = (text for name in columns if (text := row.get(name)) and not is_numeral(text))
+        return next(texts, row.cells.get(self._prose, ""))
+
+
+def _outcome(column: str, text: str) -> Outcome | None:
+    answer = outcome_of_answer(text) if fold(column) in YES_NO_COLUMNS else None
+    return answer or outcome_of(text, strict=False)
