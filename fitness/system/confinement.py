@@ -72,7 +72,9 @@ class Confinement:
         try:
             caches, variables = ([], {}) if self.throwaway_caches else shared_caches(launch.env)
             env = launch.env | (variables if caches else throwaway_caches(temporary / ".caches"))
-            env |= dict.fromkeys(("TMPDIR", "TMP", "TEMP"), str(temporary))
+            # Commands that must share their temporary files are given a writable TMPDIR.
+            if not any(map(Path(env.get("TMPDIR", "")).is_relative_to, self.writable)):
+                env |= dict.fromkeys(("TMPDIR", "TMP", "TEMP"), str(temporary))
             prepared = replace(launch, env=env, temporary=str(temporary))
             with self.sandbox.wrap(prepared, self._rules(temporary, caches), self) as wrapped:
                 yield wrapped

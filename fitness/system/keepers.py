@@ -9,13 +9,13 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 from fitness.core.errors import BrokenEnvironment
 from fitness.system import keeper as program
+from fitness.system.confinement import Launch
 
 PATIENCE_SECONDS = program.GRACE_SECONDS + program.KILL_SECONDS + 1
 """How long a keeper may take to end a command."""
@@ -42,18 +42,23 @@ class Keeper:
                 start_new_session=True,
             )
 
-    def start(self, request: Mapping[str, Any], descriptors: Sequence[int]) -> None:
+    def start(self, launch: Launch, streams: Sequence[int]) -> None:
         """If the keeper is gone or dismissed, `collect` will say so."""
-        self._mark = request["env"][program.MARK]
-        payload = json.dumps(request).encode()
+        self._mark = os.urandom(8).hex()
+        request = {**vars(launch), "env": {**launch.env, program.MARK: self._mark}}
+        payload = json.dumps(request, default=os.fspath).encode()
+        descriptors = [*streams] if launch.ruleset is None else [*streams, launch.ruleset]
         with contextlib.suppress(ConnectionError):
             socket.send_fds(self.channel, [program.LENGTH.pack(len(payload))], descriptors)
             self.channel.sendall(payload)
 
     def collect(self) -> int:
         """The command's exit code, which is sent once its whole tree has ended."""
-        with contextlib.suppress(ConnectionError):
-            if reply := self.channel.recv(program.REPLY.size):
+        with contextlib.suppress(OSError):
+            self.channel.settimeout(PATIENCE_SECONDS)
+            reply = self.channel.recv(program.REPLY.size)
+            self.channel.settimeout(None)
+            if reply:
                 self._mark = None
                 return int(*program.REPLY.unpack(reply))
         return -9
@@ -130,7 +135,7 @@ def _disown_all() -> None:
     _lock = threading.RLock()
     for keeper in [*_idle, *_busy]:
         keeper.channel.close()
-        keeper.process.returncode = 0
+        keeper.dismissed, keeper.process.returncode = True, 0
     _idle.clear()
     _busy.clear()
 

@@ -5,7 +5,7 @@ import selectors
 import signal
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, nullcontext, suppress
 from io import FileIO
 from pathlib import Path
@@ -14,7 +14,6 @@ from fitness.core.limits import MAX_OUTPUT_BYTES
 from fitness.core.protocols import Completed
 from fitness.core.values import format_duration, one_line
 from fitness.system.confinement import Confinement, Launch
-from fitness.system.keeper import MARK
 from fitness.system.keepers import PATIENCE_SECONDS, Keeper, borrow_keeper, dismiss_busy_keepers
 from fitness.system.output import BoundedOutput, last_line
 from fitness.system.secrets import mask_secrets
@@ -52,7 +51,7 @@ def run_process(
     argv = ["/bin/sh", "-c", command] if isinstance(command, str) else list(map(os.fspath, command))
     folder = os.path.abspath(cwd)
     given = stdin.encode(errors="replace") if isinstance(stdin, str) else stdin
-    plain = Launch(argv, folder, {**_environment(), "PWD": folder, **(env or {})})
+    plain = Launch(argv, folder, {**child_environment(), "PWD": folder, **(env or {})})
     with (
         confinement.apply(plain) if confinement else nullcontext(plain) as launch,
         borrow_keeper() as keeper,
@@ -71,6 +70,22 @@ def run_process(
         outputs = streams.drain()
     stdout, stderr = (mask_secrets(text, plain.env) for text in outputs)
     return Completed(returncode, stdout, stderr, timed_out, seconds)
+
+
+def open_process(argv: Sequence[str], stdin: int) -> Callable[[], int]:
+    """Start a helper that prints where we do. The function returned ends its whole tree and gives
+    its exit code; our own end, or `end_all_processes`, ends it as well."""
+    with ExitStack() as stack:
+        keeper = stack.enter_context(borrow_keeper())
+        keeper.start(Launch(list(argv), os.getcwd(), child_environment()), [stdin, 1, 2])
+        lease = stack.pop_all()
+
+    def end() -> int:
+        with lease:
+            keeper.dismiss()
+            return keeper.collect()
+
+    return end
 
 
 def end_all_processes() -> None:
@@ -93,7 +108,8 @@ def failure_reason(completed: Completed, timeout: float | None) -> str:
     return f"{reason}: {one_line(words, 300)}" if words else reason
 
 
-def _environment() -> dict[str, str]:
+def child_environment() -> dict[str, str]:
+    """Ours, less inherited run state, and with our interpreter's folder last on the PATH."""
     env = {name: value for name, value in os.environ.items() if name not in _INHERITED_STATE}
     if "matplotlib_inline" in env.get("MPLBACKEND", ""):
         del env["MPLBACKEND"]  # Jupyter's, which another interpreter cannot load
@@ -115,13 +131,7 @@ def _start(keeper: Keeper, launch: Launch, pipes: ExitStack) -> list[FileIO]:
             os.set_blocking(near, False)
             ours.append(pipes.enter_context(FileIO(near, mode)))
             descriptors.append(far)
-        request = {
-            "argv": launch.argv,
-            "cwd": launch.cwd,
-            "env": {**launch.env, MARK: os.urandom(8).hex()},
-            "temporary": launch.temporary,
-        }
-        keeper.start(request, descriptors + ([] if launch.ruleset is None else [launch.ruleset]))
+        keeper.start(launch, descriptors)
     return ours
 
 

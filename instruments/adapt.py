@@ -1,0 +1,61 @@
+"""Turns what users give, a function or a command, into an `Instrument` or a `Check`."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from fitness.core.errors import ConfigError
+from fitness.core.goal import Measure, Predicate
+from fitness.core.protocols import Check, Instrument, Site
+from fitness.core.reading import CheckResult
+from fitness.core.values import one_line
+from fitness.instruments.command import CommandInstrument
+from fitness.instruments.command_check import CommandCheck
+from fitness.instruments.function import FunctionCheck, FunctionInstrument
+from fitness.system.secrets import mask_secrets
+
+
+def as_instrument(measure: Measure, key: str) -> Instrument:
+    """`key` says where the measure was given, for messages."""
+    if isinstance(measure, Instrument):
+        return measure
+    if callable(measure):
+        return FunctionInstrument(measure, key)
+    return CommandInstrument(_command(measure, key))
+
+
+def as_check(predicate: Predicate, key: str) -> Check:
+    if isinstance(predicate, Check):
+        return predicate
+    if callable(predicate):
+        return FunctionCheck(predicate, key)
+    return CommandCheck(_command(predicate, key))
+
+
+def describe(measure_or_predicate: object) -> str:
+    """The command line, or the function's name."""
+    given = measure_or_predicate
+    if isinstance(given, CommandInstrument | CommandCheck):
+        return describe(given.command)
+    if isinstance(given, FunctionInstrument | FunctionCheck):
+        return describe(given.function)
+    if isinstance(given, partial):
+        return describe(given.func)
+    if isinstance(given, str):
+        return mask_secrets(given)
+    return str(getattr(given, "__name__", type(given).__name__))
+
+
+def run_judge(
+    judge: Callable[..., Any] | str, site: Site, text: str, timeout: float | None
+) -> CheckResult:
+    """A function gets `text` as its argument, and a command on standard input."""
+    if callable(judge):
+        return FunctionCheck(judge, "judge").decide(text, timeout)
+    return CommandCheck(_command(judge, "judge")).run(site, timeout, stdin=text)
+
+
+def _command(given: object, key: str) -> str:
+    if not isinstance(given, str) or not given.strip():
+        raise ConfigError(f"{key} is {one_line(repr(given), 80)}. Give a function or a command.")
+    return given

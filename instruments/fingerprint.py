@@ -1,0 +1,108 @@
+"""A hash of what a function does: its code, and the project's code that it calls.
+
+Data is left out, since a counter or a cache must not look like a new way of measuring.
+"""
+
+import inspect
+import os
+import sysconfig
+from collections.abc import Iterator
+from functools import cache, lru_cache, partial
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+from fitness.core.candidate import digest
+
+_LITERALS = (type(None), type(...), bool, int, float, complex, str, bytes)
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+
+
+def fingerprint_function(function: object) -> str:
+    parts: list[str] = []
+    pending, seen = [function], {}
+    while pending:
+        item = pending.pop()
+        if id(item) not in seen:
+            seen[id(item)] = item
+            part, callees = _describe(item, outermost=item is function)
+            parts.append(part)
+            pending += callees
+    return digest(parts)
+
+
+def _describe(item: Any, *, outermost: bool) -> tuple[str, list[object]]:
+    if isinstance(item, partial):
+        arguments = (*item.args, *item.keywords.values())
+        text = _literal((item.args, tuple(sorted(item.keywords.items()))))
+        return text, [item.func, *filter(callable, arguments)]
+    if isinstance(item, MethodType):
+        return "method", [item.__func__, type(item.__self__)]
+    if isinstance(item, FunctionType):
+        if not outermost and _is_library(item.__code__.co_filename):
+            return item.__qualname__, _wrapped(item)
+        defaults = (*(item.__defaults__ or ()), *(item.__kwdefaults__ or {}).values())
+        callees = [*filter(callable, (*defaults, *_named_by(item))), *_wrapped(item)]
+        return _code_facts(item.__code__)[0] + _literal(defaults), callees
+    if isinstance(item, type):
+        return item.__qualname__, list(_methods(item))
+    return item.__name__ if inspect.isbuiltin(item) else "object", [type(item), *_wrapped(item)]
+
+
+def _wrapped(item: object) -> list[object]:
+    inner = inspect.getattr_static(item, "__wrapped__", None)
+    return [inner] if callable(inner) else []
+
+
+def _named_by(function: FunctionType) -> Iterator[object]:
+    names = _code_facts(function.__code__)[1]
+    values = [function.__globals__.get(name) for name in names]
+    for cell in function.__closure__ or ():
+        try:
+            values.append(cell.cell_contents)
+        except ValueError:
+            continue  # not yet assigned
+    for value in values:
+        if not isinstance(value, ModuleType):
+            yield value
+        elif not _is_library(vars(value).get("__file__")):
+            yield from (vars(value).get(name) for name in names)
+
+
+def _methods(cls: type) -> Iterator[FunctionType]:
+    for base in cls.__mro__:
+        for member in vars(base).values():
+            if isinstance(member, staticmethod | classmethod):
+                member = member.__func__
+            elif isinstance(member, property):
+                member = member.fget
+            if isinstance(member, FunctionType) and not _is_library(member.__code__.co_filename):
+                yield member
+
+
+@cache
+def _is_library(filename: str | None) -> bool:
+    return (
+        filename is None
+        or filename.startswith((_STANDARD_LIBRARY, "<frozen"))
+        or "site-packages" in filename
+        or "dist-packages" in filename
+    )
+
+
+@lru_cache(maxsize=4096)
+def _code_facts(code: CodeType) -> tuple[str, tuple[str, ...]]:
+    """The code's hash, and the global and attribute names in it and in its inner functions."""
+    inner = [_code_facts(item) for item in code.co_consts if isinstance(item, CodeType)]
+    arguments = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    facts = [code.co_code.hex(), code.co_names, arguments, _literal(code.co_consts)]
+    names = (*code.co_names, *(name for _, used in inner for name in used))
+    return digest([facts, [text for text, _ in inner]]), tuple(dict.fromkeys(names))
+
+
+def _literal(value: object) -> str:
+    """Values that cannot change, spelled alike in every process. All others look the same."""
+    if isinstance(value, tuple):
+        return f"({','.join(map(_literal, value))})"
+    if isinstance(value, frozenset):
+        return f"{{{','.join(sorted(map(_literal, value)))}}}"
+    return repr(value) if type(value) in _LITERALS else "_"

@@ -1,0 +1,58 @@
+"""Finds the JSON objects in a program's output, in time that is linear in its size."""
+
+import json
+import re
+from array import array
+from bisect import bisect_right
+
+from fitness.core.limits import MAX_NESTING
+
+_OPENING = re.compile(r'\{\s{0,200}+"')
+_DECODER = json.JSONDecoder(strict=False, parse_int=float)
+
+
+class JsonSpans:
+    """Where the outermost objects are. Broken ones are spans too, up to their fault."""
+
+    def __init__(self, text: str) -> None:
+        self._starts, self._ends = array("q"), array("q")
+        self.fault = ""
+        """What is wrong with the last broken object."""
+        position = 0
+        while opening := _OPENING.search(text, position):
+            position = opening.start() + self._length(text, opening.start())
+            self._starts.append(opening.start())
+            self._ends.append(position)
+
+    def around(self, position: int) -> tuple[int, int, bool]:
+        """The object that holds `position` (true), or else the gap between objects (false)."""
+        index = bisect_right(self._starts, position)
+        if index and position < self._ends[index - 1]:
+            return self._starts[index - 1], self._ends[index - 1], True
+        end = self._starts[index] if index < len(self._starts) else 1 << 62
+        return self._ends[index - 1] if index else 0, end, False
+
+    def _length(self, text: str, start: int) -> int:
+        # The decoder counts lines from the top of its input on each error, so it gets a window.
+        size = 256
+        while True:
+            window = text[start : start + size]
+            try:
+                return _DECODER.raw_decode(window)[1]
+            except RecursionError:
+                self.fault = f"it is nested over {MAX_NESTING} deep"
+                return len(window)
+            except json.JSONDecodeError as error:
+                cut_short = error.pos > size - 16 or error.msg.startswith("Unterminated")
+                if not cut_short or len(window) < size:
+                    near = window[max(0, error.pos - 20) : error.pos + 20]
+                    self.fault = f"{error.msg.lower()} near {near!r}"
+                    return _end_of_broken(text, start + max(error.pos, 1)) - start
+            size *= 8
+
+
+def _end_of_broken(text: str, fault: int) -> int:
+    """The end of the faulty line, and of the indented lines after it: they are parts of the
+    object, and one of its inner `score`s must not pass for the outer."""
+    rest = re.compile(r'(?<=\n)(?![ \t"}\]])|\Z').search(text, fault)
+    return rest.start() if rest else len(text)

@@ -1,0 +1,133 @@
+"""Collects the outcome of each test from the JUnit XML that a check writes."""
+
+import os
+import re
+import select
+import shlex
+import threading
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Literal
+from xml.etree import ElementTree
+
+from fitness.core.errors import UnusableReading
+from fitness.core.limits import MAX_OUTPUT_BYTES
+from fitness.core.protocols import Site
+from fitness.system.untrusted_files import read_left_file
+
+Outcome = Literal["passed", "failed", "skipped"]
+
+PYTEST_NOTICE = re.compile(r"^-+ generated xml file: (.{1,4096}) -+$\n?", re.MULTILINE)
+_DECLARATION = b"<?xml "
+_NOT_XML = re.compile(rb"[\x00-\x08\x0b\x0c\x0e-\x1f]")
+
+
+class Reports:
+    """The reports of one run of a command. Files that were there before it do not count."""
+
+    def __init__(self, site: Site, command: str, folder: Path) -> None:
+        self._site, self._folder = site, folder
+        self._offered = folder / "junit.xml"
+        words = re.findall(r"""[^\s'"=<>;&|()]+""", command)
+        with suppress(ValueError):
+            words += [word.rpartition("=")[2] for word in shlex.split(command)]
+        # Options such as `--logger junit:out.xml` put the path after a colon.
+        self._named = {site.folder / word.rpartition(":")[2] for word in words if len(word) < 256}
+        self._named |= {site.folder / "junit.xml"}
+        self._before = {path: _stamp(path) for path in self._files()}
+        self._from_pytest = bytearray()
+
+    @contextmanager
+    def listening(self) -> Iterator[dict[str, str]]:
+        """The variables that ask for reports.
+
+        Pytest writes to a pipe, so that of two runs in one command neither overwrites the other.
+        It expands the variable in the pipe's name only when a test started it, and so the reports
+        of such inner runs go elsewhere.
+        """
+        pipe = self._folder / "pytest$PYTEST_CURRENT_TEST"
+        os.mkfifo(pipe)
+        reading = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
+        writing = os.open(pipe, os.O_WRONLY)
+        done = threading.Event()
+        listener = threading.Thread(target=self._listen, args=(reading, done), daemon=True)
+        listener.start()
+        options = [f"--junitxml={pipe}", "--continue-on-collection-errors"]
+        options += ["-o", f"cache_dir={self._folder / 'cache'}"]
+        try:
+            yield {
+                "FITNESS_JUNIT": str(self._offered),
+                "PYTEST_ADDOPTS": f"{os.environ.get('PYTEST_ADDOPTS', '')} {shlex.join(options)}",
+            }
+        finally:
+            done.set()
+            os.close(writing)
+            listener.join()
+            os.close(reading)
+
+    def outcomes(self, output: str) -> tuple[dict[str, Outcome], bool]:
+        """Each test's outcome, and whether all tests could be collected."""
+        announced = {Path(path) for path in PYTEST_NOTICE.findall(output)[:100]}
+        fresh = [p for p in {*self._files(), *announced} if _stamp(p) != self._before.get(p)]
+        documents = [_DECLARATION + part for part in self._from_pytest.split(_DECLARATION)[1:]]
+        for path in sorted(fresh):
+            with suppress(UnusableReading):
+                documents.append(read_left_file(path, self._site.folder, self._site.scratch))
+        return read_junit(dict.fromkeys(map(bytes, documents)))
+
+    def _files(self) -> Iterator[Path]:
+        for path in (self._offered, *self._named):
+            if os.path.isdir(path):
+                yield from path.glob("*.xml")
+            elif path.suffix.lower() == ".xml":
+                yield path
+
+    def _listen(self, pipe: int, done: threading.Event) -> None:
+        waiting = select.poll()
+        waiting.register(pipe, select.POLLIN)
+        while waiting.poll(100) or not done.is_set():
+            with suppress(BlockingIOError):
+                if not (chunk := os.read(pipe, 1 << 16)):
+                    return
+                if len(self._from_pytest) < MAX_OUTPUT_BYTES * 4:
+                    self._from_pytest += chunk
+
+
+def read_junit(documents: Iterable[bytes]) -> tuple[dict[str, Outcome], bool]:
+    """Each test's outcome, and whether all were collected. What is not JUnit XML is passed over."""
+    tests: dict[str, Outcome] = {}
+    repeats: Counter[str] = Counter()
+    complete = True
+    for document in documents:
+        if b"<testsuite" not in document or b"<!ENTITY" in document:
+            continue
+        try:
+            root = ElementTree.fromstring(_NOT_XML.sub(b"", document).strip())
+        except (ElementTree.ParseError, ValueError, LookupError):
+            complete = False
+            continue
+        for case in root.iterfind(".//{*}testcase"):
+            if case.find("{*}error[@message='collection failure']") is not None:
+                complete = False
+                continue
+            name = "::".join(filter(None, (case.get("classname"), case.get("name"))))[:500]
+            repeats[name] += 1
+            tests[name if repeats[name] == 1 else f"{name} #{repeats[name]}"] = _outcome(case)
+    return tests, complete
+
+
+def _outcome(case: ElementTree.Element) -> Outcome:
+    if case.find("{*}failure") is not None or case.find("{*}error") is not None:
+        return "failed"
+    not_run = case.get("status") in ("notrun", "skipped", "disabled")
+    return "skipped" if not_run or case.find("{*}skipped") is not None else "passed"
+
+
+def _stamp(path: Path) -> tuple[int, int, int] | None:
+    try:
+        found = path.stat()
+    except (OSError, ValueError):
+        return None
+    return found.st_ino, found.st_size, found.st_ctime_ns

@@ -1,0 +1,117 @@
+"""Decides which of a command's printed values are its metrics."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from fitness.core.composite import Fitness
+from fitness.core.errors import UnusableReading
+from fitness.core.limits import MAX_RECORDED_NUMBERS
+from fitness.core.reading import Reading
+from fitness.instruments.printed import Finding, Rank, find_values, fold_name
+from fitness.instruments.quantities import Units, parse_quantity
+from fitness.instruments.results import CASES, COST, FEEDBACK, declared_metrics, make_reading
+
+
+def printed_numbers(output: str) -> dict[str, float]:
+    """Every named number near the end of `output`, for when no metric is declared yet."""
+    found = _undeclared(find_values(output).findings)
+    return {name: float(value) for name, value in found.items() if type(value) in (int, float)}
+
+
+class OutputReader:
+    """Reads the output of one command, time after time."""
+
+    def __init__(self) -> None:
+        self._units = Units()
+
+    def read(
+        self, texts: Sequence[str], fitness: Fitness, seed: int, seconds: float, output: str
+    ) -> Reading:
+        """A later one of `texts` is read only for what the earlier ones lack."""
+        declared = declared_metrics(fitness)
+        fields: dict[str, Any] = {}
+        problems, fault = [], ""
+        for text in texts:
+            try:
+                printed = find_values(text, declared)
+            except UnusableReading as problem:
+                problems.append(str(problem))
+                break
+            fault = fault or printed.json_fault
+            chosen = _undeclared(printed.findings, declared)
+            for name, value in _choose(printed.findings, declared).items():
+                try:
+                    chosen[name] = (
+                        fields[name] if name in fields else self._number(fitness, name, value)
+                    )
+                except UnusableReading as problem:
+                    problems.append(str(problem))
+            fields = chosen | fields
+            if problems or CASES in fields or all(name in fields for name in declared):
+                break
+        interpret = partial(self._case, fitness)
+        reading = make_reading(fields, fitness, seed, seconds, output=output, interpret=interpret)
+        if reading.error and fault and any(name not in fields for name in declared):
+            problems.append(f"{reading.error}; its JSON is broken: {fault}")
+        if not problems:
+            return reading
+        return Reading(seed, {}, reading.feedback, {}, problems[0], reading.cost, seconds)
+
+    def _case(self, fitness: Fitness, values: dict[str, Any]) -> dict[str, Any]:
+        declared = declared_metrics(fitness)
+        if all(type(values.get(name)) in (int, float) for name in declared):
+            return values
+        findings = [Finding(name, value, Rank.PLAIN) for name, value in values.items()]
+        chosen = _choose(findings, declared)
+        return values | {name: self._number(fitness, name, v) for name, v in chosen.items()}
+
+    def _number(self, fitness: Fitness, name: str, value: Any) -> Any:
+        try:
+            quantity = parse_quantity(value) if isinstance(value, str) else None
+            return self._units.convert(name, fitness.metrics[name], quantity) if quantity else value
+        except UnusableReading as problem:
+            raise UnusableReading(f"the metric {name!r} cannot be read: {problem}") from None
+
+
+def _choose(findings: Sequence[Finding], declared: Sequence[str]) -> dict[str, Any]:
+    """For each declared metric the last value of the highest rank."""
+    by_folded = {fold_name(name): name for name in declared}
+    has_cases = any(finding.name == CASES and _holds_cases(finding) for finding in findings)
+    best: dict[str, tuple[int, Any]] = {}
+    for printed_name, value, rank in findings:
+        level: int = rank
+        name = printed_name if printed_name in declared else by_folded.get(fold_name(printed_name))
+        if name is None and printed_name.endswith((")", "]")):
+            without_unit = re.sub(r"[(\[][^(\[]{1,8}$", "", printed_name)
+            name, level = by_folded.get(fold_name(without_unit)), Rank.LOOSE - 1
+        if not printed_name and len(declared) == 1 and not has_cases:
+            name, level = declared[0], Rank.LOOSE - 2
+        if name is not None and level >= best.get(name, (level,))[0]:
+            best[name] = level, value
+    return {name: value for name, (_, value) in best.items()}
+
+
+def _holds_cases(finding: Finding) -> bool:
+    """`cases: 12` is a count."""
+    return isinstance(finding.value, dict | list)
+
+
+def _undeclared(findings: Sequence[Finding], declared: Sequence[str] = ()) -> dict[str, Any]:
+    """The reserved fields, and the numbers that are recorded without being scored."""
+    taken = set(map(fold_name, declared))
+    fields: dict[str, Any] = {}
+    for finding in findings:
+        name, value, rank = finding
+        if name in (FEEDBACK, CASES):
+            if name == FEEDBACK or _holds_cases(finding):
+                fields[name] = value
+        elif rank > Rank.LOOSE and (name == COST or len(fields) < MAX_RECORDED_NUMBERS):
+            if isinstance(value, str):
+                with suppress(UnusableReading):
+                    value = (parse_quantity(value) or (value,))[0]
+            if name[:1].isalpha() and fold_name(name) not in taken:
+                fields[name] = value
+    return fields

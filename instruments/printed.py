@@ -1,0 +1,196 @@
+"""Finds named values in what a program printed."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+from fitness.instruments.json_spans import JsonSpans
+from fitness.instruments.quantities import QUANTITY, is_known_unit
+from fitness.instruments.results import CASES, COST, FEEDBACK, flatten
+from fitness.system.output import plain_text
+
+_LOOKS_PER_WORD = 1_000
+"""How many of the last lines are read, and how many of the last that mention each metric."""
+_LONGEST_LINE = 4_000
+
+_SEPARATOR = re.compile(r"[:=：]>?+|->|→|\.{3,}+")
+_CELL_GAP = re.compile(r"[|│┃;\t]")
+_DECORATION = " \t*`'\"{}#>•-–—|│┃,;.✓✔✗✘✅❌"
+_PREAMBLE = re.compile(
+    r"(?:\[[^\]]{0,80}+\]|[\W\d]++(?<=[\s\W])|(?:info|debug|final|results?|epoch|step|iter|metric)\s)*+",
+    re.IGNORECASE,
+)
+_CLAUSE_END = re.compile(r"[,;|│\t]|\s[-–—]\s|\s\s|\.\s")
+
+
+class Rank(IntEnum):
+    """A value counts over any of a lower rank, wherever they stand."""
+
+    LOOSE = 0
+    """`name value`, a table's cell, or a name after other words."""
+    PLAIN = 1
+    """JSON, `name: value` and `name=value`."""
+    MARKED = 2
+    """`METRIC name=value`."""
+
+
+class Finding(NamedTuple):
+    name: str
+    """Empty for a bare number."""
+    value: Any
+    rank: Rank
+
+
+class Printed(NamedTuple):
+    findings: list[Finding]
+    """In the order of printing."""
+    json_fault: str
+
+
+def fold_name(name: str) -> str:
+    """The same for `Val Loss`, `val-loss` and `val_loss`."""
+    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", name).casefold().strip())
+
+
+def find_values(output: str, wanted: Sequence[str] = ()) -> Printed:
+    """The values near the end of `output`, and those with a `wanted` name anywhere in it."""
+    text = plain_text(output).replace("\r\n", "\n").replace("\r", "\n")
+    spans = JsonSpans(text)
+    findings: list[Finding] = []
+    table = _Table(wanted)
+    for start, end, is_json in _places(text, spans, wanted):
+        piece = text[start:end]
+        if is_json:
+            findings += _in_json(piece)
+        else:
+            findings += table.row(piece) or _in_line(piece.strip())
+    return Printed(findings, spans.fault)
+
+
+def _places(text: str, spans: JsonSpans, wanted: Sequence[str]) -> list[tuple[int, int, bool]]:
+    """The lines and objects worth reading, so that a long log costs little more than a short one."""
+    lowered = text.replace("İ", "i").lower()
+    words = {max(re.split(r"[\W_]+", name.lower()), key=len) for name in wanted}
+    places = set()
+    for word in {"", "metric ", COST, f'"{CASES}"', *words}:
+        before = len(text.rstrip())
+        for _ in range(_LOOKS_PER_WORD):
+            if before <= 0 or (at := lowered.rfind(word, 0, before) if word else before - 1) < 0:
+                break
+            start, end, is_json = spans.around(at)
+            if not is_json:
+                line_start = text.rfind("\n", start, at) + 1
+                line_end = text.find("\n", at, end)
+                start, end = (
+                    max(start, line_start),
+                    min(end, len(text)) if line_end < 0 else line_end,
+                )
+            places.add((start if is_json else max(start, end - _LONGEST_LINE), end, is_json))
+            before = start - (start > 0 and text[start - 1] == "\n")
+    return sorted(places)
+
+
+def _in_json(piece: str) -> Iterator[Finding]:
+    fields = {}
+    with suppress(ValueError, RecursionError):
+        fields = json.loads(piece, strict=False)
+    reserved = {name: fields[name] for name in (FEEDBACK, CASES) if name in fields}
+    for name, value in (flatten(fields) | reserved).items():
+        yield Finding(name, value, Rank.PLAIN)
+
+
+def _in_line(line: str) -> list[Finding]:
+    if line.count("{") > 1:
+        return []  # nested, but not JSON: an inner name would pass for an outer one
+    bare = QUANTITY.match(line)
+    if bare and not line[bare.end() :].strip(")]*`'\"") and is_known_unit(bare["unit"] or ""):
+        # A closing "OK" or "passed" is a remark, while "nan" is a result.
+        is_remark = bare["word"] and not re.match("nan|inf|true|false", bare["word"].lower())
+        return [] if is_remark else [Finding("", line, Rank.LOOSE)]
+    if line[:7].upper() in ("METRIC ", "METRIC\t"):
+        return list(_pairs(line[7:], Rank.MARKED)) or _unseparated(line[7:])
+    return list(_pairs(line, Rank.PLAIN)) or _unseparated(line)
+
+
+def _pairs(line: str, rank: Rank) -> Iterator[Finding]:
+    """Each `name: value` or `name=value` of a line."""
+    whole_from = start = 0
+    for separator in _SEPARATOR.finditer(line):
+        if separator.start() < start:
+            continue
+        rest = line[separator.end() : separator.end() + 200]
+        gap = len(rest) - len(rest.lstrip(" \t\xa0*✓✔✗✘✅❌"))
+        value = QUANTITY.match(rest, gap)
+        label = line[start : separator.start()]
+        start = separator.end()
+        if value is None:
+            continue
+        start += value.end()
+        if (
+            value["unit"]
+            and line[start:].lstrip()[:1].isalpha()
+            and not is_known_unit(value["unit"])
+        ):
+            start -= len(value["unit"])  # the first word of the next name
+        name = label.strip(_DECORATION)
+        yield Finding(name, value[0], rank)
+        # Names may hold separators themselves, and may follow a timestamp or other words.
+        whole = line[whole_from : separator.start()].strip(_DECORATION)[-200:]
+        clause = _CLAUSE_END.split(name)[-1]
+        shortened = clause[_PREAMBLE.match(clause).end() :].strip(_DECORATION)  # type: ignore[union-attr]
+        last_word = name.rpartition(" ")[2] if separator[0] == "=" else name
+        for other in dict.fromkeys((whole, last_word, shortened)):
+            if other and other != name:
+                yield Finding(other, value[0], Rank.LOOSE)
+        whole_from = start
+
+
+def _unseparated(line: str) -> list[Finding]:
+    """`name value`, `name,value` and `| name | value |`."""
+    line = line.strip(" \t|│┃")
+    for gap in re.finditer(r"[ \t,;|│┃]++", line[:200]):
+        value = QUANTITY.match(line, gap.end())
+        if value and not value["word"] and not line[value.end() :].strip(" |│┃*`\"',;"):
+            if is_known_unit(value["unit"] or ""):
+                return [Finding(line[: gap.start()].strip(_DECORATION), value[0], Rank.LOOSE)]
+        elif value and value["word"] and value.end() == len(line) and gap[0] != " ":
+            return [Finding(line[: gap.start()].strip(_DECORATION), value[0], Rank.LOOSE)]
+    return []
+
+
+class _Table:
+    """Rows under a header that names a wanted metric, as in CSV and Markdown."""
+
+    def __init__(self, wanted: Sequence[str]) -> None:
+        self._wanted = set(map(fold_name, wanted))
+        self._header: list[str] = []
+        self._gap = _CELL_GAP
+
+    def row(self, line: str) -> list[Finding]:
+        if self._header:
+            cells = self._cells(line, self._gap)
+            if len(cells) == len(self._header) and any(map(QUANTITY.match, cells)):
+                return [
+                    Finding(*cell, Rank.LOOSE) for cell in zip(self._header, cells, strict=True)
+                ]
+            if any(character.isalnum() for character in line):
+                self._header = []
+        for gap in (_CELL_GAP, re.compile(","), re.compile(" {2,}")):
+            cells = self._cells(line, gap)
+            if (
+                len(cells) > 1
+                and not re.search("[:=]", line)
+                and not any(map(QUANTITY.match, cells))
+            ):
+                if self._wanted.intersection(map(fold_name, cells)):
+                    self._header, self._gap = cells, gap
+                break
+        return []
+
+    @staticmethod
+    def _cells(line: str, gap: re.Pattern[str]) -> list[str]:
+        return [cell.strip(' "*') for cell in gap.split(line.strip(" |│┃"))]
