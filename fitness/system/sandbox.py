@@ -9,13 +9,14 @@ from fitness.core.values import require_choice
 from fitness.system.bubblewrap import Bubblewrap
 from fitness.system.confinement import Confinement, Sandbox, make_private_folder
 from fitness.system.keeper import remove_tree
+from fitness.system.landlock import Landlock
 from fitness.system.process import failure_reason, run_process
 from fitness.system.seatbelt import Seatbelt
 from fitness.system.tool_caches import tool_caches
 
 __all__ = ["Confinement", "Sandbox", "choose_sandbox", "tool_caches"]
 
-_SANDBOXES: dict[str, Sandbox] = {s.name: s for s in (Bubblewrap(), Seatbelt())}
+_SANDBOXES: dict[str, Sandbox] = {s.name: s for s in (Bubblewrap(), Landlock(), Seatbelt())}
 _CANARY_SECONDS = 60
 _CANARY = """
 fail() { echo "the probe $1" >&2; exit 1; }
@@ -43,7 +44,7 @@ def choose_sandbox() -> Sandbox:
     remedy = (
         "Start fitness outside any other sandbox, since sandbox-exec does not nest"
         if sys.platform == "darwin"
-        else "Install bubblewrap (`apt install bubblewrap`), or use Linux 6.2 or later with Landlock"
+        else "Install bubblewrap (`apt install bubblewrap`), or use Landlock on Linux 6.2 or later"
     )
     raise BrokenEnvironment(
         f"No sandbox works here, so edited code cannot be confined ({'; '.join(faults)}). "
