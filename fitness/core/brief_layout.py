@@ -1,5 +1,6 @@
 """Fits the pieces of a brief into a number of bytes."""
 
+import re
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Protocol
@@ -10,6 +11,10 @@ from fitness.core.values import clip
 _GAP = "\n\n"
 _MOST_LINES = 200
 _SHORTEST_QUOTE = 40
+# An agent that echoes the brief must not seem to have said what the brief only quotes.
+_REPLY_LABEL = re.compile(
+    r"^([^A-Za-z\n]{0,40})(?=(?:ACTION|EXPECT|LESSON|PATTERN|COST)\W{0,3}_{0,3}:)", re.M
+)
 
 
 def size(text: str) -> int:
@@ -29,7 +34,7 @@ class Lines:
 
     def __init__(self, heading: str, lines: Iterable[str], share: int, most: int = _MOST_LINES):
         self.heading, self.share = heading, share
-        self.lines = list(islice(filter(None, lines), most))
+        self.lines = [_defused(line) for line in islice(filter(None, lines), most)]
 
     def render(self, budget: int) -> str:
         opening = self.heading + _GAP if self.heading else ""
@@ -65,7 +70,8 @@ class Quote:
         return ""
 
     def _block(self, limit: int) -> str:
-        return fenced("\n".join(f"| {line}" for line in clip(self.text, limit).split("\n")))
+        lines = _defused(clip(self.text, limit)).split("\n")
+        return fenced("\n".join(f"| {line}" for line in lines))
 
 
 class Passage(Quote):
@@ -77,7 +83,7 @@ class Passage(Quote):
 
     def _block(self, limit: int) -> str:
         shown = self.text[: min(limit, self._most)]
-        lines = (shown if shown == self.text else shown + " […]").split("\n")
+        lines = _defused(shown if shown == self.text else shown + " […]").split("\n")
         return "\n".join(f"> {line}".rstrip() for line in lines)
 
 
@@ -92,6 +98,10 @@ def lay_out(pieces: Sequence[Piece], budget: int) -> str:
             texts[at] = pieces[at].render(spare * pieces[at].share // weight)
             spare, weight = spare - size(texts[at]), weight - pieces[at].share
     return _GAP.join(filter(None, texts)) + "\n"
+
+
+def _defused(text: str) -> str:
+    return _REPLY_LABEL.sub(r"\1(quoted) ", text)
 
 
 def _printable(text: str) -> str:

@@ -194,8 +194,8 @@ def _authority(brief: Brief) -> Iterator[str]:
             f"- The definition of good, in a trial of its own: {how}. That never counts as a gain, "
             "and a person must approve any change to a hard limit."
         )
-    if authority.add_only:
-        yield f"- Add regression checks, but never change or remove one: {_names(authority.add_only)}."
+    if checks := _names(authority.add_only):
+        yield f"- Add regression checks, never change or remove them: {checks}."
     if authority.propose:
         yield f"- Held for a person's approval if changed: {_names(authority.propose)}."
     if authority.frozen:

@@ -1,0 +1,230 @@
+"""What MLflow is told about a run and its trials, as plain data in the forms that it accepts."""
+
+import json
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from fitness.core.candidate import digest, files
+from fitness.core.held_out import rates_by_trial
+from fitness.core.markdown import code, fenced
+from fitness.core.memory_text import describe_deltas, signed
+from fitness.core.patterns import failure_pattern
+from fitness.core.state import RunState, Step
+from fitness.core.stopping import StopReason
+from fitness.core.trial import Status, Trial
+from fitness.core.values import clip, format_number, one_line
+
+KIND, RUN, TRIAL = "fitness.kind", "fitness.run", "fitness.trial"
+PARENT, NOTE, NAME = "mlflow.parentRunId", "mlflow.note.content", "mlflow.runName"
+PARENTS_ONLY = f"tags.`{KIND}` = 'optimization'"
+
+_KEY_CHARS = 200
+_PARAM_CHARS = 6000
+_NOTE_DIFF_CHARS = 2500
+_NOTE_OUTPUT_CHARS = 1000
+_CURVES = ("best/score", "instrument/score", "gain/estimate", "run/trials", "run/evaluations")
+
+
+class Point(NamedTuple):
+    key: str
+    value: float
+    timestamp: int
+    step: int = 0
+
+
+@dataclass
+class ChildRecord:
+    number: int
+    status: str
+    start: int
+    end: int
+    tags: dict[str, str]
+    params: dict[str, str]
+    points: list[Point]
+    files: dict[str, str] = field(default_factory=dict)
+
+
+def milliseconds(at: float) -> int:
+    return round(at * 1000)
+
+
+def keyed(prefix: str, values: Mapping[str, Any], reserved: str = "") -> dict[str, Any]:
+    """`values` under keys that MLflow accepts. Names that would come out alike get a suffix."""
+    keys = _keys(tuple(values), reserved)
+    return {prefix + key: value for key, value in zip(keys, values.values(), strict=True)}
+
+
+@lru_cache(maxsize=256)
+def _keys(names: tuple[str, ...], reserved: str) -> list[str]:
+    plain = [_plain_key(name) for name in names]
+    uses = Counter([*plain, reserved])
+    return [
+        key if uses[key] == 1 or key == name != reserved else f"{key}-{digest(name)[:6]}"
+        for name, key in zip(names, plain, strict=True)
+    ]
+
+
+def _plain_key(name: str) -> str:
+    spelled = name.replace("@", "_at_").replace("%", "pct")
+    parts = re.sub(r"[^\w ./:-]", "_", re.sub(r"[()\[\]]", "", spelled))[:_KEY_CHARS].split("/")
+    # A key must also be a harmless path.
+    return "/".join(re.sub(r"^\.+", "_", part).strip() or "_" for part in parts)[:_KEY_CHARS]
+
+
+def _points(values: Mapping[str, float | None], at: float, step: int = 0) -> list[Point]:
+    return [
+        Point(key, float(value), milliseconds(at), step)
+        for key, value in values.items()
+        if value is not None and math.isfinite(value)
+    ]
+
+
+def step_points(step: Step, trials_decided: int) -> list[Point]:
+    instrument = step.instrument
+    values = {
+        "best/score": step.best.score,
+        **keyed("best/", step.best.metrics, reserved="score"),
+        "instrument/score": instrument.value,
+        "instrument/evidence": instrument.evidence,
+        "instrument/reliability": instrument.reliability,
+    }
+    return _points(values, step.at, trials_decided)
+
+
+def trial_points(trial: Trial, at: float) -> list[Point]:
+    return _points({"trial/score": trial.score, "trial/delta": trial.delta}, at, trial.number)
+
+
+def closing_points(state: RunState) -> list[Point]:
+    """The totals of a session and, once the run has finished, its confirmed and held-out results."""
+    count = len(state.trials)
+    values: dict[str, float | None] = {
+        "run/trials": count,
+        "run/evaluations": state.evaluations,
+        "run/cost_usd": state.total_cost or None,
+    }
+    if not (finished := state.finished):
+        return _points(values, state.at, count)
+    gain, unseen = finished.gain, finished.held_out_gain
+    values |= {"gain/estimate": gain.estimate, "gain/low": gain.low, "gain/high": gain.high}
+    values |= keyed("gain_by_component/", finished.gain_by_component)
+    values |= {"held_out/gain": unseen.estimate if unseen else None}
+    points = _points(values, state.at, count)
+    for rates in rates_by_trial(state):
+        sides = {"rate": rates.held_out_rate, "score": rates.held_out_score, "gap": rates.gap}
+        points += _points(keyed("held_out/", sides), state.at, rates.trial)
+    return points
+
+
+def parent_params(state: RunState) -> dict[str, str]:
+    """Those of the start, since MLflow lets no parameter change."""
+    rules = state.started.rules
+    weights = {name: metric["weight"] for name, metric in rules.fitness["metrics"].items()}
+    settings = {"mode": rules.mode, "seed": state.started.seed, "combine": rules.fitness["combine"]}
+    return {key: str(value) for key, value in (settings | keyed("weight/", weights)).items()}
+
+
+def parent_tags(state: RunState, report_link: str | None) -> dict[str, str]:
+    return {
+        "fitness.verdict": state.finished.verdict if state.finished else "",
+        "fitness.stop_reason": state.stop_reason or "",
+        "fitness.branch": state.branch or "",
+        NOTE: clip(_parent_note(state, report_link), 5000),
+    }
+
+
+def parent_status(state: RunState) -> str:
+    """How a run stands when nobody is working on it."""
+    if state.finished:
+        return "FINISHED"
+    if state.stop_reason is StopReason.BROKEN:
+        return "FAILED"
+    if state.stop_reason is StopReason.REVIEW or (state.rules.driven and not state.paused):
+        return "RUNNING"
+    return "KILLED"
+
+
+def _parent_note(state: RunState, report_link: str | None) -> str:
+    scores = " → ".join(format_number(t.score or 0.0) for t in (state.baseline, state.best))
+    progress = f"Score {scores} in {len(state.trials)} trials."
+    link = f" [Open the report]({report_link})" if report_link else ""
+    if not (finished := state.finished):
+        return f"**No verdict yet.** {progress}{link}"
+    reasons = "\n".join(f"- {code(reason, 400)}" for reason in finished.reasons[:8])
+    return f"**{finished.verdict}**: gain {finished.gain}. {progress}{link}\n\n{reasons}".strip()
+
+
+def child_record(trial: Trial, parent_id: str, start: float, end: float) -> ChildRecord:
+    action = one_line(trial.action, 500)
+    tags = {
+        KIND: "trial",
+        TRIAL: str(trial.number),
+        PARENT: parent_id,
+        NAME: one_line(f"{trial.number}: {action}", 80),
+        "fitness.status": str(trial.status),
+        "fitness.action": action,
+        "fitness.reason": one_line(trial.reason, 1000),
+        "fitness.changed": str(trial.changed),
+        "fitness.epoch": str(trial.epoch),
+    }
+    values = {
+        "score": trial.score,
+        "delta": trial.delta,
+        "instrument/score": trial.instrument_score,
+        **keyed("delta/", trial.deltas),
+        **keyed("metric/", trial.metrics),
+    }
+    params = {name: clip(str(value), _PARAM_CHARS) for name, value in trial.candidate.items()}
+    # The note shows a diff of a few values whole. MLflow previews `.txt`, but not `.diff`.
+    needs_file = trial.diff and (files(trial.candidate) or len(trial.diff) > _NOTE_DIFF_CHARS)
+    return ChildRecord(
+        number=trial.number,
+        status="FAILED" if trial.status is Status.FAILED else "FINISHED",
+        start=milliseconds(start),
+        end=milliseconds(end),
+        tags=tags | lesson_tags(trial),
+        params=keyed("", params),
+        points=_points(values, end),
+        files={"diff.txt": trial.diff} if needs_file else {},
+    )
+
+
+def lesson_tags(trial: Trial) -> dict[str, str]:
+    """The tags that can change after a trial is decided."""
+    tags = {
+        "fitness.lesson": one_line(trial.lesson, 2000),
+        "fitness.pattern": failure_pattern(trial),
+        NOTE: _child_note(trial),
+    }
+    return {key: value for key, value in tags.items() if value}
+
+
+def _child_note(trial: Trial) -> str:
+    """MLflow folds a note after three lines, so the outcome and the lesson come first."""
+    outcome = f"**{trial.status}** {code(trial.action)} {signed(trial.delta)}"
+    blocks = [
+        f"{outcome} {code(describe_deltas(trial.deltas))}".strip(),
+        f"Lesson: {code(trial.lesson, 600)}" if trial.lesson else code(trial.reason, 300),
+        *_blocks([(trial.diff, _NOTE_DIFF_CHARS), (trial.feedback, _NOTE_OUTPUT_CHARS)]),
+    ]
+    return "\n\n".join(filter(None, blocks))
+
+
+def _blocks(texts: Iterable[tuple[str, int]]) -> Iterable[str]:
+    # The UI's Markdown is not CommonMark: to it, any run of backticks may end a block.
+    return (
+        fenced(clip(text, limit).rstrip().replace("```", "'''")) for text, limit in texts if text
+    )
+
+
+def view_state() -> str:
+    """The preset of the UI's table: the parents alone, with their results as columns."""
+    columns = [f"metrics.`{key}`" for key in _CURVES]
+    columns += ["tags.`fitness.verdict`", "tags.`fitness.stop_reason`"]
+    order = {"orderByKey": "attributes.start_time", "orderByAsc": False}
+    return json.dumps({"searchFilter": PARENTS_ONLY, **order, "selectedColumns": columns})

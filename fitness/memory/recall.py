@@ -1,0 +1,111 @@
+"""Gathers what earlier runs of a goal learned: from the store, imported logs and MLflow."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from fitness.core.errors import BrokenEnvironment
+from fitness.core.events import Started
+from fitness.core.trial import Trial
+from fitness.memory.imported import imported_trials
+from fitness.memory.ledger import LedgerReader
+from fitness.memory.recollection import MOST_RUNS, decode_memory, recollect
+from fitness.memory.store import LEDGER, Store
+from fitness.memory.tracking import embedded_uri
+
+MOST_RECALLED = 5_000
+"""Older runs are left out once this many trials have been gathered."""
+_PATIENCE_SECONDS = 3.0
+
+Warn = Callable[[str], None]
+
+
+def recall(
+    store: Store, name: str, *, before: int, tracking_uri: str | None, warn: Warn
+) -> list[Trial]:
+    """The trials from before run number `before`, oldest first, each run led by its baseline."""
+    # The embedded store holds nothing that the ledgers lack.
+    if tracking_uri is None or tracking_uri == embedded_uri(store):
+        return _gather(store, name, before, [], warn)
+    _fetch(store, name, tracking_uri, warn)
+    return _gather(store, name, before, _fetched(store, name), warn)
+
+
+def recalled_for(store: Store, name: str, number: int) -> list[Trial]:
+    """What a stored run recalls, with MLflow's part as it was last fetched."""
+    return _gather(store, name, number, _fetched(store, name), warn=lambda _: None)
+
+
+def _fetch(store: Store, name: str, uri: str, warn: Warn) -> None:
+    from fitness.memory.courier import run_job
+    from fitness.memory.mirror import Messenger
+
+    messenger = Messenger(store, uri, warn, "This run starts without what it holds. ")
+    messenger.forget_outage()
+    known = [started.run for started in _starts(store, name).values() if started]
+    where = {"store": str(store.root), "name": name, "folder": str(_cache(store, name))}
+    try:
+        outcome = run_job("recall", uri, _PATIENCE_SECONDS, messenger.hear, known=known, **where)
+        messenger.conclude(outcome)
+    except OSError as error:
+        messenger.fail(error.strerror or str(error))
+
+
+def _gather(store: Store, name: str, before: int, fetched: list[Path], warn: Warn) -> list[Trial]:
+    starts = _starts(store, name)
+    sources: list[tuple[float, Callable[[], list[Trial]]]] = []
+    began = 0.0
+    for number in (number for number in starts if number < before):
+        # Local runs stay in their order, even if the clock was set back between them.
+        began = max(began, started.at if (started := starts[number]) else 0.0)
+        sources.append((began, partial(_from_ledger, store, name, number)))
+    for path in fetched:
+        sources.append((int(path.name.partition("-")[0]) / 1000, partial(_from_file, path)))
+    sources.sort(key=lambda source: source[0])
+    runs: dict[str, list[Trial]] = {}
+    for _, read in reversed(sources[-MOST_RUNS:]):
+        if sum(map(len, runs.values())) >= MOST_RECALLED:
+            break
+        if trials := _readable(read, warn):
+            runs.setdefault(trials[0].run, sorted(trials, key=lambda trial: trial.number))
+    imported = _readable(partial(imported_trials, store, name), warn)[-MOST_RECALLED:]
+    return imported + [trial for trials in reversed(runs.values()) for trial in trials]
+
+
+def _readable(read: Callable[[], list[Trial]], warn: Warn) -> list[Trial]:
+    try:
+        return read()
+    except (BrokenEnvironment, OSError) as error:
+        warn(f"Part of the memory is left out. {error}")
+        return []
+
+
+def _starts(store: Store, name: str) -> dict[int, Started | None]:
+    """The first event of each run, unless that is damaged."""
+    starts: dict[int, Started | None] = dict.fromkeys(store.numbers(name))
+    for number in starts:
+        with suppress(BrokenEnvironment):
+            first = next(iter(LedgerReader(store.run_folder(name, number) / LEDGER)))
+            starts[number] = first if isinstance(first, Started) else None
+    return starts
+
+
+def _from_ledger(store: Store, name: str, number: int) -> list[Trial]:
+    return recollect(store.read(name, number))
+
+
+def _from_file(path: Path) -> list[Trial]:
+    try:
+        return decode_memory(path.read_bytes())
+    except ValueError as error:
+        path.unlink()  # It may have been fetched while it was being written.
+        raise BrokenEnvironment(f"A run's memory in MLflow is damaged ({error}).") from None
+
+
+def _cache(store: Store, name: str) -> Path:
+    return store.root / "recalled" / store.goal_folder(name).name
+
+
+def _fetched(store: Store, name: str) -> list[Path]:
+    return list(_cache(store, name).glob("[0-9]*-*.jsonl"))
