@@ -1,0 +1,67 @@
+"""A project's files, as far as `fitness init` looks at them. It runs none of them."""
+
+import os
+import re
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+
+from fitness.core.errors import ConfigError
+from fitness.core.limits import MAX_GOAL_BYTES
+from fitness.formats.text_file import read_text_file
+
+_MOST_FILES = 20_000
+_NOT_OURS = frozenset(
+    {"node_modules", "__pycache__", "venv", "env", "target", "dist", "build", "vendor", "mlruns"}
+)
+_SOURCE = re.compile(
+    r"\.(?:py|[cm]?[jt]sx?|vue|svelte|rs|go|java|kt|scala|rb|php|swift|cs|c|cc|cpp|cu|h|hpp|sh|jl|r"
+    r"|exs?|hs|ml|lua|zig)$",
+    re.IGNORECASE,
+)
+
+
+class Project:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    @cached_property
+    def paths(self) -> list[str]:
+        """Its files, without hidden folders, dependencies and build output."""
+        found: list[str] = []
+        for root, folders, names in os.walk(self.folder):
+            folders[:] = sorted(f for f in folders if f[0] != "." and f not in _NOT_OURS)
+            base = Path(root).relative_to(self.folder)
+            found += [(base / name).as_posix() for name in sorted(names)[: _MOST_FILES // 10]]
+            if len(found) > _MOST_FILES:
+                break
+        return found
+
+    @cached_property
+    def sources(self) -> list[str]:
+        return [path for path in self.paths if _SOURCE.search(path)]
+
+    def has(self, path: str) -> bool:
+        return os.path.isfile(self.folder / path)
+
+    def find(self, name: str) -> str | None:
+        """The file in the top folder that has this name, in any letter case."""
+        top = (path for path in self.paths if "/" not in path and path.lower() == name.lower())
+        return name if self.has(name) else next(top, None)
+
+    def text(self, path: str) -> str:
+        """Empty for a file that is missing, very large or not text: it is only a clue."""
+        with suppress(ConfigError, ValueError):
+            return read_text_file(self.folder / path, MAX_GOAL_BYTES)
+        return ""
+
+    def scripts_in(self, command: str) -> list[str]:
+        """The programs of the project that `command` runs, whether or not they exist yet."""
+        found = []
+        words = re.findall(r"[^\s;&|<>()'\"=]+", command)
+        for previous, word in zip(["", *words], words, strict=False):
+            path = PurePosixPath(word.replace(".", "/") + ".py" if previous == "-m" else word)
+            runs = self.has(str(path)) if previous == "-m" else word.startswith("./")
+            if (runs or (previous != "-m" and _SOURCE.search(word))) and path.name:
+                found += [] if path.is_absolute() or ".." in path.parts else [str(path)]
+        return found

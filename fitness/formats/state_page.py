@@ -1,0 +1,133 @@
+"""STATE.md: where a run stands, for a newcomer who has only the repository.
+
+Agents of later runs read it, so of the held-out gate it shows nothing but the verdict.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from fitness.core.authority import Mode
+from fitness.core.candidate import files, parameters
+from fitness.core.markdown import code, fenced
+from fitness.core.memory import Memory
+from fitness.core.memory_text import signed
+from fitness.core.state import RunState
+from fitness.core.trial import Status, Trial
+from fitness.core.values import clip
+
+_MOST = 20
+
+
+def state_page(state: RunState, memory: Memory) -> str:
+    kept = [trial for trial in state.trials if trial.status is Status.KEPT]
+    dead = [t for t in state.trials if t.status in (Status.REVERTED, Status.FAILED)]
+    sections = {
+        "Goal": [fenced(clip(state.rules.description, 2_000))] if state.rules.description else [],
+        "Where it stands": [_bullets(_standing(state)), _components(state)],
+        "Rules": [_bullets(_rules(state))],
+        "The best candidate": [_bullets(_candidate(state.best))],
+        "What worked": [_trials(kept)],
+        "Dead ends": [_trials(list({trial.action: trial for trial in dead}.values()))],
+        "Worth another try": [
+            _trials([t for t in state.trials if t.status is Status.INCONCLUSIVE])
+        ],
+        "Recurring failures": [
+            _bullets(f"{code(p.label)}: {p.count} times" for p in memory.patterns() if p.count > 1)
+        ],
+        "Notes": [_bullets(code(note, 500) for note in state.notes)],
+        "How to continue": [_bullets(_next_steps(state))],
+    }
+    blocks = [f"# State of {code(state.name)}"]
+    for title, parts in sections.items():
+        if any(parts):
+            blocks += [f"## {title}", *filter(None, parts)]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _standing(state: RunState) -> Iterator[str]:
+    if state.finished:
+        yield f"Verdict: **{state.finished.verdict}** (stopped on: {state.stop_reason})"
+        yield f"Gain in points, from fresh readings: {state.finished.gain}"
+    else:
+        yield "The run is unfinished, so its gain is unconfirmed and it has no verdict"
+    if state.best.score is not None and state.baseline.score is not None:
+        target = "" if state.rules.target is None else f", of a target of {state.rules.target:g}"
+        yield f"Score: from {state.baseline.score:z.2f} to {state.best.score:z.2f}{target}"
+    yield f"Instrument score: {state.instrument}"
+    counts = Counter(trial.status for trial in state.trials)
+    tally = "".join(f", {counts[status]} {status}" for status in Status if counts[status])
+    yield f"Trials: {len(state.trials)}{tally}"
+
+
+def _components(state: RunState) -> str:
+    baseline, best = state.baseline, state.best
+    rows = [["metric", "better", "baseline", "best", "points"], ["---"] * 5]
+    for name, metric in state.fitness.metrics.items():
+        numbers = (baseline.metrics.get(name), best.metrics.get(name), best.components.get(name))
+        better = {"minimize": "lower", "maximize": "higher", None: ""}[metric.direction]
+        wanted = ", ".join(filter(None, [better, metric.describe_limits()]))
+        shown = ["" if number is None else f"{number:z.6g}" for number in numbers]
+        rows.append([code(name).replace("|", "\\|"), wanted, *shown])
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def _rules(state: RunState) -> Iterator[str]:
+    rules, authority = state.rules, state.rules.authority
+    yield f"Mode: {rules.mode}"
+    for name, command in rules.signal.items():
+        yield f"{code(name)}: {code(command, 500)}"
+    tiers = {
+        "May be edited": authority.editable,
+        "May be improved, as the instrument": authority.instrument
+        if rules.mode is not Mode.LOCKED
+        else (),
+        "Needs approval": authority.propose,
+        "May only be added to": authority.add_only,
+    }
+    for label, patterns in tiers.items():
+        if patterns:
+            yield f"{label}: {', '.join(map(code, patterns))}"
+
+
+def _candidate(best: Trial) -> Iterator[str]:
+    for name, value in parameters(best.candidate).items():
+        yield f"{code(name)} = {code(repr(value), 300)}"
+    if changed := list(files(best.candidate)):
+        more = f" and {len(changed) - _MOST} more" if len(changed) > _MOST else ""
+        yield f"Changed files: {', '.join(map(code, changed[:_MOST]))}{more}"
+
+
+def _next_steps(state: RunState) -> Iterator[str]:
+    results = (state.floor | state.checks).items()
+    if red := [name for name, result in results if not result.passed]:
+        yield f"First fix what is red: {', '.join(map(code, red[:_MOST]))}"
+    if len(points := state.best.components) > 1:
+        yield f"The weakest component is {code(min(points, key=points.__getitem__))}"
+    if state.pending:
+        yield f"`fitness review` decides the {len(state.pending)} pending trials"
+    if state.branch:
+        yield f"The kept changes are on the branch {code(state.branch)}"
+    yield (
+        "Where the run took place, `fitness apply` brings the best result into the working tree, "
+        f"and `fitness optimize` {'starts a new run' if state.finished else 'resumes the run'} "
+        "with its memory"
+    )
+    yield "Elsewhere, run `fitness import iterations.jsonl` and then `fitness optimize`"
+
+
+def _trials(trials: Sequence[Trial]) -> str:
+    lines = [
+        f"Trial {t.number}, {signed(t.delta) or t.status}: {code(t.action)}"
+        + (f", because {code(why, 300)}" if (why := _why(t)) else "")
+        for t in trials[-_MOST:]
+    ]
+    earlier = len(trials) - _MOST
+    return _bullets([f"{earlier} earlier ones are in iterations.jsonl"] * (earlier > 0) + lines)
+
+
+def _why(trial: Trial) -> str:
+    return trial.lesson or (trial.reason if trial.status is Status.FAILED else "")
+
+
+def _bullets(items: Iterable[str]) -> str:
+    return "\n".join(f"- {item}" for item in items)
