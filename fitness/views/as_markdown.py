@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from html import escape
 
+from fitness.core.markdown import fenced
 from fitness.views import document
 from fitness.views.document import Block, Words, filled, printable, toned
 
@@ -34,9 +35,7 @@ def _render(block: Block, level: int) -> str:
             head, *body = (_row(_text(r[i]) for i in columns) for r in (block.header, *block.rows))
             return "\n".join([head, rule, *body])
         case document.Code(text, language):
-            text = printable(text).rstrip()
-            fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
-            return f"{fence}{language}\n{text}\n{fence}"
+            return fenced(printable(text).rstrip(), language)
     assert isinstance(block, document.Section)
     body_text = as_markdown(block.blocks, level + 1)
     if block.folded:

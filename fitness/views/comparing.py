@@ -77,7 +77,7 @@ def _column(state: RunState) -> dict[str, Words]:
         "kept": f"{sum(trial.status is Status.KEPT for trial in state.trials):,}",
         "evaluations": f"{state.evaluations:,}",
         "time": format_duration(state.elapsed),
-        "cost": wording.money(state.total_cost) if state.total_cost else "",
+        "cost": wording.cost(state.total_cost),
         "stopped": state.stop_reason or "",
     }
 

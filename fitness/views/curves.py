@@ -78,11 +78,11 @@ def progress(state: RunState) -> Progress:
             stretches.setdefault(step.epoch, []).append(Level(position, value, noise, step))
     dots, failures = [], []
     for position, trial in enumerate(state.trials[: len(positions)], 1):
+        value = wording.lead_value(fitness, trial)
         if trial.status in (Status.FAILED, Status.REJECTED):
             failures.append(position)
-        elif trial.changed is Changed.TARGET:
-            if (value := wording.lead_value(fitness, trial)) is not None:
-                dots.append(Dot(position, value, trial))
+        elif value is not None and trial.changed is Changed.TARGET:
+            dots.append(Dot(position, value, trial))
     rising = not fitness.relative or fitness.metrics[fitness.relative].direction == "maximize"
     name = wording.lead_name(fitness)
     return Progress(name, rising, len(positions), list(stretches.values()), dots, failures)

@@ -1,19 +1,11 @@
-"""Looking back on a run: what failed, what it cost, and what is left to do."""
+"""Looking back on a run: what it cost, and what is left to do."""
 
-from collections.abc import Sequence
-
-from fitness.core.memory import Memory
 from fitness.core.state import RunState
-from fitness.core.trial import Status, Trial
+from fitness.core.trial import Status
 from fitness.core.values import format_duration, one_line
 from fitness.views import outcome, wording
 from fitness.views.document import Block, Bullets, Paragraph, Section, Table, Toned, Words
-
-_MOST_PATTERNS = 8
-
-
-def recurring_failures(state: RunState, memory: Memory | None) -> Section:
-    return Section("Recurring failures", [])
+from fitness.views.failures import preventable
 
 
 def remaining_gaps(state: RunState) -> Section:
@@ -75,13 +67,13 @@ def next_actions(state: RunState) -> Section:
 def spending(state: RunState) -> Section:
     """Time and money by activity and by outcome, and the share that a rule could have saved."""
     activities: list[list[Words]] = [
-        [name, format_duration(seconds), _money(state.cost.get(name, 0.0))]
+        [name, format_duration(seconds), wording.cost(state.cost.get(name, 0.0))]
         for name, seconds in state.seconds.items()
         if seconds or state.cost.get(name)
     ]
     groups = {status: [t for t in state.trials if t.status is status] for status in Status}
-    outcomes = [
-        [Toned(status, wording.STATUS_TONES[status]), *_use(group)]
+    outcomes: list[list[Words]] = [
+        [Toned(status, wording.STATUS_TONES[status]), *wording.usage(group)]
         for status, group in groups.items()
         if group
     ]
@@ -89,6 +81,7 @@ def spending(state: RunState) -> Section:
         Paragraph(f"In all: {wording.spent_text(state, state.elapsed)}."),
         Table(("activity", "time", "cost"), activities, (1, 2)),
         Table(("outcome", "trials", "time", "cost"), outcomes, (1, 2, 3)),
+        preventable(state),
     ]
     return Section("Where time and money went", blocks)
 
@@ -98,16 +91,3 @@ def _cut_short(state: RunState) -> bool:
     budgets = ("trials", "evaluations", "time", "cost")
     recent = state.best.number > 0.8 * len(state.trials) and (state.best.score or 0) < 100
     return state.finished is not None and state.stop_reason in budgets and recent
-
-
-def _use(trials: Sequence[Trial]) -> list[Words]:
-    seconds, cost = sum(t.seconds for t in trials), sum(t.cost for t in trials)
-    return [f"{len(trials):,}", format_duration(seconds), _money(cost)]
-
-
-def _money(dollars: float) -> str:
-    return wording.money(dollars) if dollars else ""
-
-
-def what_failed(state: RunState, memory: Memory | None) -> Section:
-    return Section("What failed, and why", [])

@@ -4,8 +4,8 @@ import contextlib
 import sys
 import threading
 import time
-from collections.abc import Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Sequence
+from typing import Protocol
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -225,7 +225,7 @@ class _Cell:
 class _Ticker:
     """Draws from a thread, and less often when drawing is slow, so that it takes 2% of the time."""
 
-    def __init__(self, draw: Any, seconds: float) -> None:
+    def __init__(self, draw: Callable[[], None], seconds: float) -> None:
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._run, args=(draw, seconds), daemon=True)
         self._thread.start()
@@ -234,7 +234,7 @@ class _Ticker:
         self._stopped.set()
         self._thread.join()
 
-    def _run(self, draw: Any, seconds: float) -> None:
+    def _run(self, draw: Callable[[], None], seconds: float) -> None:
         pause = 0.05
         with contextlib.suppress(OSError):
             while not self._stopped.wait(pause):

@@ -1,7 +1,6 @@
 """Where a run stands: its verdict, its gain, and the evidence for both."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 from fitness.core.candidate import File, files, parameters, same_value
 from fitness.core.composite import Fitness
@@ -121,7 +120,7 @@ def components(state: RunState) -> list[Block]:
         return []
     finished = state.finished
     own = _component_table(state, state.judged_by, finished.gain_by_component if finished else {})
-    if same_definition(state.judged_by, state.fitness):
+    if not state.redefined:
         return [Section("Gain by component", own)]
     final = _component_table(state, state.fitness, {})
     if finished and finished.redefined_gain:
@@ -131,10 +130,6 @@ def components(state: RunState) -> list[Block]:
         Section("Gain by component, under your definition (the verdict uses this one)", own),
         Section("Gain by component, under the definition that the optimizer wrote", final),
     ]
-
-
-def same_definition(one: Fitness, other: Fitness) -> bool:
-    return replace(one, origin=0.0) == replace(other, origin=0.0)
 
 
 def best_candidate(state: RunState) -> Section:

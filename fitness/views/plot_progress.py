@@ -102,11 +102,10 @@ def _draw_progress(axes: Axes, curve: Progress) -> None:
         positions, values, noises, _ = zip(*stretch, strict=True)
         axes.step(positions, values, where="post", color=COLOURS["best"], lw=2, label="best so far")
         if any(noises):
-            edges = [
-                [v + sign * n for v, n in zip(values, noises, strict=True)] for sign in (-1, 1)
-            ]
+            under = [level.value - level.noise for level in stretch]
+            over = [level.value + level.noise for level in stretch]
             band: dict[str, Any] = {"color": COLOURS["best"], "alpha": 0.13, "lw": 0}
-            axes.fill_between(positions, *edges, step="post", label="noise (±1 sd)", **band)
+            axes.fill_between(positions, under, over, step="post", label="noise (±1 sd)", **band)
     axes.plot(0, curve.levels[0].value, "D", color=COLOURS["best"], ms=5, label="baseline")
     for status in (Status.KEPT, Status.INCONCLUSIVE, Status.REVERTED):
         dots = [dot for dot in curve.dots if dot.trial.status is status]

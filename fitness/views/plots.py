@@ -52,13 +52,13 @@ def plot_runs(states: Sequence[RunState], x: str = "evaluations") -> Figure:
             (axes.plot([], [], **style)[0], label + " (scored differently)" * bool(found))
         )
         for stretch in curve.stretches:
-            along = {
+            along: dict[str, list[float]] = {
                 "evaluations": [level.step.evaluations for level in stretch],
                 "trials": [level.position for level in stretch],
                 "time": [level.step.elapsed for level in stretch],
-            }[x]
+            }
             values = [level.value for level in stretch]
-            axes.step(along, values, where="post", marker="o", markevery=[-1], **style)
+            axes.step(along[x], values, where="post", marker="o", markevery=[-1], **style)
     names = " or ".join(dict.fromkeys(curve.name for curve in curves))
     canvas.dress(axes, _AXES[x], f"best {names}", whole_x=x != "time")
     canvas.title(axes, f"Best {names} by {_AXES[x]}")

@@ -10,6 +10,7 @@ from fitness.views import hindsight, outcome, trials, wording
 from fitness.views.as_html import as_notebook_html, as_page
 from fitness.views.as_markdown import as_markdown
 from fitness.views.document import Block, Code, Paragraph, Section, Table, Toned, Words
+from fitness.views.failures import what_failed
 from fitness.views.svg import progress_picture
 
 # GitHub refuses a pull request's description past 65,536 characters.
@@ -52,7 +53,7 @@ def _report(
         outcome.facts(state),
         *outcome.findings(state),
         _kept_changes(state, keeps, diff_chars),
-        hindsight.what_failed(state, memory),
+        what_failed(state, memory),
         hindsight.remaining_gaps(state),
         hindsight.next_actions(state),
         outcome.awaiting_review(state),

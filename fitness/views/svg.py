@@ -1,4 +1,4 @@
-"""The progress chart as SVG. Every run draws one, so it does without Matplotlib's second of import."""
+"""The progress chart as SVG. Every run draws one, and importing Matplotlib takes a second."""
 
 import math
 from collections.abc import Iterator, Sequence

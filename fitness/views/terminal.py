@@ -20,7 +20,7 @@ from fitness.views import outcome, trials, wording
 from fitness.views.as_rich import STYLES, as_rich, rich_line
 from fitness.views.comparing import comparison_blocks
 from fitness.views.document import Block, Bullets, Facts, Section, Table, Toned, Words
-from fitness.views.hindsight import recurring_failures
+from fitness.views.failures import recurring_failures
 from fitness.views.pace import pace_facts
 
 

@@ -86,6 +86,17 @@ def money(dollars: float) -> str:
     return f"${dollars:.4f}" if 0 < dollars < 0.01 else f"${dollars:,.2f}"
 
 
+def cost(dollars: float) -> str:
+    """Nothing where none was reported, since an unknown cost is not zero."""
+    return money(dollars) if dollars else ""
+
+
+def usage(trials: Sequence[Trial]) -> list[str]:
+    """How many they are, and their time and cost."""
+    seconds, dollars = sum(t.seconds for t in trials), sum(t.cost for t in trials)
+    return [f"{len(trials):,}", format_duration(seconds), cost(dollars)]
+
+
 def value_text(value: Any, limit: int = 120) -> str:
     return raw(value) if isinstance(value, float) else one_line(str(value), limit)
 

@@ -1,0 +1,95 @@
+"""What failed in a run, and what could have prevented it."""
+
+import re
+
+from fitness.core.memory import Memory, Pattern
+from fitness.core.patterns import failure_pattern
+from fitness.core.state import RunState
+from fitness.core.trial import Status, Trial
+from fitness.core.values import format_duration, one_line
+from fitness.views import outcome, wording
+from fitness.views.document import Block, Paragraph, Section, Table, Toned, Words
+
+# The first that matches the reason of a failed or rejected trial applies.
+_REMEDIES = {
+    r"^the floor is": "Have the proposer run the floor checks before it hands a change in.",
+    r"^it is the same candidate|changes nothing|no change": (
+        "Have the proposer look at what was tried, or widen what it may change."
+    ),
+    r"frozen|at once|never changed or removed|^instrument first": (
+        "Say in the goal what may change, or grant the change if it is legitimate."
+    ),
+    r"timed out|timeout|deadline": "Bound the slow settings, or raise the timeout.",
+    r"^(reset|preflight)": "Repair the environment that reset and preflight look after.",
+    r"the metric '": "Add a floor check that every metric is reported as a finite number.",
+}
+_SMOKE_TEST = "Add a quick floor check that catches it, or take the cause out of the search space."
+
+
+def recurring_failures(state: RunState, memory: Memory | None) -> Section:
+    recurring = [pattern for pattern in _patterns(state) if pattern.count > 1]
+    return Section("Recurring failure patterns", [_table(state, recurring[:4], memory, why=False)])
+
+
+def what_failed(state: RunState, memory: Memory | None) -> Section:
+    # Crashes and refusals come first: a search has far more ideas that were merely no better.
+    patterns = sorted(_patterns(state), key=lambda pattern: not _wasted(pattern.latest))
+    table = _table(state, patterns[:15], memory, why=True)
+    return Section("What failed, and why", [table, outcome.more(len(patterns) - 15, "pattern")])
+
+
+def preventable(state: RunState) -> Section:
+    """Trials that gave no reading, grouped by the rule or check that would have spared them."""
+    by_pattern: dict[str, list[Trial]] = {}
+    for trial in filter(_wasted, state.trials):
+        by_pattern.setdefault(failure_pattern(trial), []).append(trial)
+    rows: list[list[Words]] = []
+    spared: list[Trial] = []
+    for label, trials in sorted(by_pattern.items(), key=lambda item: -len(item[1])):
+        reason = trials[-1].reason
+        remedy = next((text for sign, text in _REMEDIES.items() if re.search(sign, reason)), "")
+        if not remedy and len(trials) > 1:
+            # Nothing foresees a crash, so only its repeats count.
+            remedy, trials = _SMOKE_TEST, trials[1:]
+        if remedy:
+            rows.append([label, *wording.usage(trials), remedy])
+            spared += trials
+    if not rows:
+        return Section("", [])
+    cost = sum(trial.cost for trial in spared)
+    total = f"{len(spared):,} of {wording.count(len(state.trials), 'trial')}, which took " + (
+        format_duration(sum(trial.seconds for trial in spared))
+    )
+    blocks: list[Block] = [
+        Paragraph(f"{total}{f' and {wording.money(cost)}' if cost else ''}."),
+        Table(("failure", "trials", "time", "cost", "prevention"), rows[:12], (1, 2, 3)),
+    ]
+    return Section("Failures that a rule or check could have prevented", blocks)
+
+
+def _wasted(trial: Trial) -> bool:
+    return trial.status in (Status.FAILED, Status.REJECTED)
+
+
+def _patterns(state: RunState) -> list[Pattern]:
+    return Memory(state.trials, (), state.baseline).patterns()
+
+
+def _table(state: RunState, patterns: list[Pattern], memory: Memory | None, why: bool) -> Table:
+    recalled = Memory((), memory.recalled if memory else (), state.baseline).patterns()
+    earlier = {pattern.label: f"{pattern.count:,}" for pattern in recalled}
+    rows: list[list[Words]] = [
+        [
+            Toned(one_line(pattern.label, 80), "bad" if _wasted(pattern.latest) else "plain"),
+            f"{pattern.count:,}",
+            earlier.get(pattern.label, ""),
+            _example(pattern.latest) if why else f"trial {pattern.latest.number}",
+        ]
+        for pattern in patterns
+    ]
+    return Table(("pattern", "trials", "in earlier runs", "latest"), rows, (1, 2))
+
+
+def _example(trial: Trial) -> str:
+    lines = [f"Trial {trial.number}: {one_line(trial.action, 120)}", one_line(trial.reason, 300)]
+    return "\n".join(lines + [f"Lesson: {one_line(trial.lesson, 300)}"] * bool(trial.lesson))
