@@ -56,6 +56,8 @@ Proposer: TypeAlias = Optimizer | Callable[["Brief"], Proposal | None]
 class ProposalFailed(FitnessError):
     """The optimizer's own attempt failed. It is a failed trial, and counts towards the breaker."""
 
+    action, source = "no proposal", ""
+
     def __init__(self, reason: str, *, cost: float = 0.0, output: str = "") -> None:
         super().__init__(reason)
         self.cost = cost

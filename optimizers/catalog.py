@@ -1,0 +1,140 @@
+"""Runs the actions of a catalog, the most promising first."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from itertools import takewhile
+from typing import TYPE_CHECKING
+
+from fitness.core.action_ranking import rank_actions
+from fitness.core.authority import authorize
+from fitness.core.brief import Brief
+from fitness.core.candidate import Candidate, candidate_key
+from fitness.core.errors import ConfigError
+from fitness.core.goal import Action
+from fitness.core.proposal import Proposal, ProposalFailed
+from fitness.core.trial import Changed, Status, Trial
+from fitness.core.values import one_line, parse_duration
+from fitness.optimizers.editing import deadline, failure_output, trial_environment
+from fitness.system.process import failure_reason
+
+if TYPE_CHECKING:
+    from fitness.system.file_workspace import FileWorkspace
+
+# An inconclusive trial uses no patience, so nothing else would end its repeats.
+_MAX_INCONCLUSIVE_TRIES = 2
+
+
+class Catalog:
+    """Applies each action to the incumbent, by stated impact at first and by results from then on.
+
+    A command is shell text that edits a checkout of `workspace`, or a function from the
+    incumbent to a new candidate. Actions without one are left to an agent.
+    """
+
+    spending = "free"
+
+    def __init__(
+        self,
+        actions: Iterable[Action],
+        workspace: FileWorkspace | None = None,
+        *,
+        timeout: float | str = "30m",
+    ) -> None:
+        self.actions = _runnable(list(actions), workspace)
+        self._workspace = workspace
+        self._timeout = parse_duration("timeout", timeout)
+        # Saves running a command again only to find that it still has nothing to do.
+        self._idle: set[tuple[str, str, str, bool]] = set()
+
+    def propose(self, brief: Brief) -> Proposal | None:
+        ruler, incumbent = brief.baseline.ruler_id, candidate_key(brief.incumbent.candidate)
+        tries = _tries_on_incumbent(brief)
+        ranked = rank_actions(replace(brief, actions=self.actions))
+        for entry in sorted(ranked, key=lambda entry: tries[entry.action.name.strip()]):
+            name = entry.action.name
+            situation = (name, ruler, incumbent, brief.instrument_first)
+            if tries[name.strip()] >= _MAX_INCONCLUSIVE_TRIES or situation in self._idle:
+                continue
+            candidate = self._apply(entry.action, brief)
+            if _is_worth_a_trial(candidate, brief):
+                return Proposal(candidate, name, expect=entry.expected, source="catalog")
+            self._idle.add(situation)
+        return None
+
+    def _apply(self, action: Action, brief: Brief) -> Candidate:
+        if callable(action.command):
+            try:
+                candidate = action.command(brief.best)
+            except Exception as error:
+                raise _failure(action, f"{type(error).__name__}: {error}") from error
+            if not isinstance(candidate, Mapping):
+                raise ConfigError(
+                    f"The action {action.name!r} returned {one_line(repr(candidate), 80)}. "
+                    "Return the whole new candidate."
+                )
+            return candidate
+        assert self._workspace and action.command
+        timeout = deadline(self._timeout, brief)
+        with self._workspace.edit(brief.best) as site:
+            completed = site.run(action.command, env=trial_environment(brief), timeout=timeout)
+            if not completed.ok:
+                output = failure_output(completed.stdout, completed.stderr)
+                raise _failure(action, failure_reason(completed, timeout), output)
+            return site.snapshot()
+
+
+def _runnable(actions: list[Action], workspace: FileWorkspace | None) -> list[Action]:
+    for action in actions:
+        if not isinstance(action, Action):
+            raise ConfigError(f"actions has {action!r}. Give Action(name, impact, command).")
+        if isinstance(action.command, str) and workspace is None:
+            raise ConfigError(
+                f"The action {action.name!r} has a shell command, but there are no files for it "
+                "to edit. Give a workspace, or a function from the incumbent to a new candidate."
+            )
+    for name, count in Counter(action.name.strip().casefold() for action in actions).items():
+        if count > 1 or not name:
+            raise ConfigError(f"{count} actions are named {name!r}. Give each a name of its own.")
+    if not (runnable := [action for action in actions if action.command]):
+        raise ConfigError("No action has a command. Give them commands, or use an agent.")
+    return runnable
+
+
+def _tries_on_incumbent(brief: Brief) -> Counter[str]:
+    """How much of its allowance each action has used since the last keep."""
+
+    def since_last_keep(trial: Trial) -> bool:
+        return trial.status is not Status.KEPT and trial.ruler_id == brief.baseline.ruler_id
+
+    tries: Counter[str] = Counter()
+    for trial in takewhile(since_last_keep, reversed(brief.history)):
+        tries[trial.action] += 1 if trial.status is Status.INCONCLUSIVE else _MAX_INCONCLUSIVE_TRIES
+    # A person need not be asked the same thing again after every keep.
+    awaiting = [trial for trial in brief.history if trial.status is Status.PENDING]
+    for trial in (*brief.running, *awaiting):
+        tries[trial.action] += _MAX_INCONCLUSIVE_TRIES
+    return tries
+
+
+def _is_worth_a_trial(candidate: Candidate, brief: Brief) -> bool:
+    """Whether the loop would not refuse it as empty, as a repeat, or as out of turn."""
+    settled = [brief.baseline, brief.incumbent] + [
+        trial
+        for trial in brief.history
+        if trial.status in (Status.KEPT, Status.REVERTED)
+        and trial.ruler_id == brief.baseline.ruler_id
+    ]
+    key = candidate_key(candidate)
+    if any(candidate_key(trial.candidate) == key for trial in settled):
+        return False
+    change = authorize(brief.authority, brief.mode, brief.incumbent.candidate, candidate)
+    return not brief.instrument_first or change.changed is Changed.INSTRUMENT
+
+
+def _failure(action: Action, reason: str, output: str = "") -> ProposalFailed:
+    failure = ProposalFailed(f"the action failed: {reason}", output=output)
+    failure.action, failure.source = action.name, "catalog"
+    return failure

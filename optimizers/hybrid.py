@@ -1,0 +1,147 @@
+"""Several optimizers on one history, with the trials going to whichever is paying off."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
+from statistics import median
+from typing import Any
+
+from fitness.core.brief import Brief
+from fitness.core.errors import ConfigError
+from fitness.core.proposal import Proposal, ProposalFailed, Proposer
+from fitness.core.trial import Status, Trial
+from fitness.optimizers.reflect import Reflect
+
+# The share of trials that is split evenly, whatever has paid off so far.
+_EXPLORATION = 0.3
+# Each trial counts this much less than the one after it, so about the last ten decide.
+_DISCOUNT = 0.9
+_REMEMBERED_TRIALS = 100
+# A rate under this fraction of a usual gain is as good as none, so a plateau evens the shares.
+_NEGLIGIBLE_GAIN = 0.02
+_GOLDEN_RATIO = 0.6180339887498949
+
+
+@dataclass
+class _Member:
+    source: str
+    propose: Callable[[Brief], Proposal | None]
+    searches: bool
+    concurrent: bool
+    _turn: threading.Lock = field(default_factory=threading.Lock, init=False)
+    _recent: deque[Trial] = field(default_factory=lambda: deque(maxlen=256), init=False)
+
+    def ask(self, brief: Brief) -> Proposal | None:
+        if self.concurrent:
+            return self._labelled(brief)
+        with self._turn:
+            # Briefs made at the same moment do not know of each other's proposals.
+            known = {t.number for t in (*brief.history, *brief.running)} | {brief.number}
+            unseen = [
+                t for t in self._recent if t.run == brief.baseline.run and t.number not in known
+            ]
+            told = replace(brief, running=[*brief.running, *unseen]) if unseen else brief
+            if proposal := self._labelled(told):
+                trial = Trial(brief.number, proposal.action, Status.PENDING, run=brief.baseline.run)
+                self._recent.append(
+                    replace(trial, candidate=dict(proposal.candidate), source=self.source)
+                )
+            return proposal
+
+    def _labelled(self, brief: Brief) -> Proposal | None:
+        try:
+            proposal = self.propose(brief)
+        except ProposalFailed as failure:
+            failure.source = self.source
+            raise
+        if proposal is not None and not isinstance(proposal, Proposal):
+            raise ConfigError(
+                f"{self.source} returned a {type(proposal).__name__}. "
+                "Return Proposal(candidate, action), or None when it is out of ideas."
+            )
+        return proposal and replace(proposal, source=self.source)
+
+
+class Hybrid:
+    """Shares the trials among optimizers by their recent gains, and keeps trying each of them."""
+
+    def __init__(self, *optimizers: Proposer) -> None:
+        if not optimizers:
+            raise ConfigError("Hybrid has no optimizers. Give some, as in Hybrid(agent, search).")
+        self.space: dict[str, Any] = {}
+        self.start: dict[str, Any] = {}
+        for optimizer in optimizers:
+            self.space |= getattr(optimizer, "space", None) or {}
+            self.start |= getattr(optimizer, "start", None) or {}
+        self.concurrent = any(getattr(optimizer, "concurrent", False) for optimizer in optimizers)
+        paid = {getattr(optimizer, "spending", "reported") for optimizer in optimizers} - {"free"}
+        self.spending = "; ".join(sorted(paid - {"reported"})) or ("reported" if paid else "free")
+        self._members: list[_Member] = []
+        for optimizer in optimizers:
+            self._enlist(optimizer)
+
+    def propose(self, brief: Brief) -> Proposal | None:
+        for member in self._in_order(brief):
+            if proposal := member.ask(brief):
+                return proposal
+        return None
+
+    def _enlist(self, optimizer: Proposer) -> None:
+        if isinstance(optimizer, Hybrid):
+            for member in optimizer._members:
+                self._add(member)
+            return
+        if isinstance(optimizer, Reflect):
+            # A categorical parameter is text too, but it is the search's to choose.
+            optimizer = optimizer.leaving(self.space)
+        propose = getattr(optimizer, "propose", optimizer)
+        if not callable(propose) or isinstance(optimizer, type):
+            raise ConfigError(
+                f"Hybrid was given {optimizer!r}. Give objects with propose(brief), or functions, "
+                "each as an argument of its own."
+            )
+        name = getattr(optimizer, "__name__", type(optimizer).__name__).strip("<>").lower()
+        searches = bool(getattr(optimizer, "space", None))
+        self._add(_Member(name, propose, searches, getattr(optimizer, "concurrent", False)))
+
+    def _add(self, member: _Member) -> None:
+        if any(other.source == member.source for other in self._members):
+            member = replace(member, source=f"{member.source}-{len(self._members) + 1}")
+        self._members.append(member)
+
+    def _in_order(self, brief: Brief) -> list[_Member]:
+        """Whose turn it is, and then who steps in if that one is out of ideas."""
+        members = self._members
+        if brief.instrument_first or not all(check.passed for check in brief.floor.values()):
+            # Repairs take an edit. A search's trials would all be refused.
+            members = [member for member in members if not member.searches] or members
+        if brief.number <= len(members):
+            return members[brief.number - 1 :] + members[: brief.number - 1]
+        shares = _shares([member.source for member in members], brief.history)
+        # Multiples of the golden ratio spread evenly, so even a short run follows the shares,
+        # and workers that ask at the same moment get different members.
+        position = brief.number * _GOLDEN_RATIO % 1
+        chosen = sum(edge <= position for edge in accumulate(shares[:-1]))
+        order = sorted(range(len(members)), key=lambda index: (index != chosen, -shares[index]))
+        return [members[index] for index in order]
+
+
+def _shares(sources: Sequence[str], history: Sequence[Trial]) -> list[float]:
+    """Each source's share of the coming trials, from its recent gain per trial."""
+    recent = history[-_REMEMBERED_TRIALS:]
+    gains = [_gain(trial) for trial in recent]
+    negligible = _NEGLIGIBLE_GAIN * median([gain for gain in gains if gain][-5:] or [1.0])
+    earned, tried = dict.fromkeys(sources, 0.0), dict.fromkeys(sources, 1.0)
+    for age, (trial, gain) in enumerate(zip(reversed(recent), reversed(gains), strict=True)):
+        if trial.source in earned:
+            earned[trial.source] += _DISCOUNT**age * gain
+            tried[trial.source] += _DISCOUNT**age
+    rates = [negligible + earned[source] / tried[source] for source in sources]
+    return [_EXPLORATION / len(rates) + (1 - _EXPLORATION) * rate / sum(rates) for rate in rates]
+
+
+def _gain(trial: Trial) -> float:
+    """The size of a keep. One that lowers the score bought feasibility, which is worth as much."""
+    return abs(trial.instrument_delta or trial.delta or 0.0) if trial.status is Status.KEPT else 0.0

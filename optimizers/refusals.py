@@ -1,0 +1,78 @@
+"""Tells a limit to wait out from a login to repair, and both from a failure to try again."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from fitness.core.errors import BrokenEnvironment, FitnessError
+from fitness.core.proposal import ProposalFailed, RateLimited
+from fitness.core.values import one_line, parse_duration
+
+# A bare 401 or 429 could be a line number or a count, so each needs the words around it.
+_STATUS = r"(?:status|status ?code|error code|http|api error)\W{0,4}"
+_NO_CREDIT = re.compile(
+    r"credit balance|insufficient[_ ](?:quota|credits|funds)|payment required"
+    r"|quota exceeded\. check your plan",
+    re.I,
+)
+_NO_LOGIN = re.compile(
+    rf"{_STATUS}401\b|\b401\W{{1,3}}unauthori[sz]ed|authentication[_ ]?(?:error|failed)"
+    r"|(?:invalid|incorrect|no|missing)[_ -](?:x-)?api[_ -]?key|api[_ ]key (?:is )?not valid"
+    r"|not logged in|(?:log|sign) in again|missing environment variable",
+    re.I,
+)
+_LIMITED = re.compile(
+    rf"{_STATUS}(?:429|529)\b|too many requests"
+    r"|rate[_ -]?limit(?:ed|[_ ]?(?:error|exceeded|reached))"
+    r"|usage[_ ]limit|hit your [\w -]{0,20}limit|resource[_ ]exhausted|overloaded_error",
+    re.I,
+)
+_DELAY = re.compile(
+    r"(?:try again|retry|resets?) (?:in|after) ((?:\d{1,6}(?:\.\d+)? ?(?:ms|[smhd])[a-z]* ?){1,4})"
+)
+_MOMENT = re.compile(r"try again at (?:(\w{3} \d\d?)[a-z]{2}, (\d{4}) )?(\d\d?:\d\d [ap]m)")
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """Why a provider or an agent did not do the job."""
+
+    message: str
+    status: int | None = None
+    """The HTTP status, where it is known."""
+    seconds: float | None = None
+    """How long until a limit lifts, where that is stated outside the message."""
+    evidence: str = ""
+    """More output to judge by, which is too long to show."""
+
+    def error(self, who: str, remedy: str, *, cost: float = 0.0, output: str = "") -> FitnessError:
+        """What to raise. `remedy` says how to log in."""
+        words = one_line(self.message, 400).rstrip(".")
+        said = f"{self.message}\n{self.evidence}"
+        # OpenAI reports an empty account as a 429, which no wait would cure.
+        if self.status == 402 or _NO_CREDIT.search(said):
+            return BrokenEnvironment(f"{who} is out of credit: {words}. Add some, and run again.")
+        if self.status == 401 or (self.status != 429 and _NO_LOGIN.search(said)):
+            return BrokenEnvironment(f"{who} could not log in: {words}. {remedy}")
+        if self.status in (429, 529) or _LIMITED.search(said):
+            seconds = self.seconds or seconds_until_reset(said, datetime.now())
+            # A reset that is already past says nothing about how long to wait.
+            seconds = seconds if seconds and seconds > 0 else None
+            return RateLimited(f"{who} met a limit: {words}", seconds=seconds, cost=cost)
+        return ProposalFailed(f"{who} failed: {words}", cost=cost, output=output)
+
+
+def seconds_until_reset(message: str, now: datetime) -> float | None:
+    """From "retry in 1m 20s", or from a local time as in "try again at Jan 3rd, 2027 1:19 PM"."""
+    message = message.lower()
+    with suppress(ValueError):
+        if delay := _DELAY.search(message):
+            return parse_duration("the delay", delay[1])
+        if moment := _MOMENT.search(message):
+            day, year, clock = moment.groups()
+            date = datetime.strptime(f"{day} {year}", "%b %d %Y") if day else now
+            reset = datetime.combine(date, datetime.strptime(clock, "%I:%M %p").time())
+            # The time is cut to the minute, and the limit may last until that minute ends.
+            return (reset + timedelta(minutes=1)).timestamp() - now.timestamp()
+    return None

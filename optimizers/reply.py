@@ -1,0 +1,107 @@
+"""The labelled lines in which an agent or a model says what it did and what it learned."""
+
+import re
+from dataclasses import dataclass
+
+from fitness.core.brief import Brief
+from fitness.core.candidate import Candidate
+from fitness.core.proposal import Proposal
+from fitness.core.values import one_line
+
+_MAX_VALUE_CHARS = 600
+_TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?)")
+# Bullets, numbers, headings, quotes and emphasis may surround a label, as in `- **ACTION:** x`.
+_LABELLED = re.compile(
+    r"(?P<opening>\W{0,12}(?:\d{1,2}[.)]\W{1,6})?_{0,2})"
+    r"(?P<label>ACTION|EXPECT|LESSON|PATTERN|COST)(?P<closing>[*_`]{0,3}:[*_`]{0,3})(?P<value>.*)"
+)
+_DOLLARS = re.compile(r"\$?\s*(\d{1,9}(?:\.\d*)?(?:e-\d+)?|\.\d+)\s*(?:USD|dollars?)?", re.I)
+
+
+@dataclass(frozen=True)
+class Reply:
+    action: str = ""
+    expect: str = ""
+    lesson: str = ""
+    pattern: str = ""
+    cost: float | None = None
+    last_line: str = ""
+    """The last line that has words and no label."""
+
+    def proposal(self, brief: Brief, candidate: Candidate, parent: int | None) -> Proposal:
+        return Proposal(
+            candidate,
+            one_line(self.action or self.last_line),
+            expect=self.expect or None,
+            lesson=self.lesson if self.lesson and brief.history else None,
+            pattern=self.pattern if self.pattern and brief.history else None,
+            parent=parent,
+        )
+
+
+def reply_request(brief: Brief) -> str:
+    """The words that ask for the labelled lines."""
+    lines = [
+        "End your reply with these lines, each on a line of its own:",
+        "",
+        "ACTION: <the one change that you made, in a few words>",
+        "EXPECT: <the change in score that you predict, such as +2.5, and why>",
+    ]
+    if brief.history:
+        previous = f"trial {brief.history[-1].number}"
+        lines += [
+            f"LESSON: <which behaviour caused the result of {previous}, and what kind of fix "
+            "follows>",
+            f"PATTERN: <how {previous} went wrong, in two to four words; reuse a known label if "
+            "one fits, and leave this line out if nothing went wrong>",
+        ]
+    return "\n".join(lines) + "\n"
+
+
+def read_reply(text: str, prompt: str) -> Reply:
+    """The last value of each label in `text`, leaving out whatever only echoes `prompt`."""
+    echoes = {_labelled(line) for line in plain_lines(prompt)}
+    lines = own_lines(text, prompt)
+    values: dict[str, str] = {}
+    last_line = ""
+    for line, following in zip(lines, [*lines[1:], ""], strict=False):
+        if not (found := _labelled(line)):
+            last_line = line if re.search(r"\w", line) else last_line
+        elif found not in echoes:
+            label, value = found
+            # A label may stand as a heading over its value.
+            value = value or ("" if _labelled(following) else following)
+            if value and not re.fullmatch(r"<[^<>]*>|none\.?|n/a", value, re.I):
+                values[label] = one_line(value, _MAX_VALUE_CHARS)
+    dollars = _DOLLARS.fullmatch(values.pop("cost", ""))
+    return Reply(**values, cost=float(dollars[1]) if dollars else None, last_line=last_line)
+
+
+def plain_lines(text: str) -> list[str]:
+    """The lines that are not blank, without their colours and margins."""
+    return [kept for line in _TERMINAL_CODE.sub("", text).splitlines() if (kept := line.strip())]
+
+
+def own_lines(text: str, prompt: str) -> list[str]:
+    """The plain lines of `text` that do not repeat a line of `prompt`, quoted or not."""
+    given = {line.lstrip("> ") for line in plain_lines(prompt)}
+    return [line for line in plain_lines(text) if line.lstrip("> ") not in given]
+
+
+def without_labels(text: str) -> str:
+    lines = _TERMINAL_CODE.sub("", text).splitlines()
+    return "\n".join(line for line in lines if not _labelled(line.strip()))
+
+
+def _labelled(line: str) -> tuple[str, str] | None:
+    found = _LABELLED.match(line)
+    # A quotation mark before a label means code or a diff, such as `+ "ACTION: x",`.
+    if not found or re.search(r"[\"'(]", found["opening"]):
+        return None
+    value = found["value"].strip()
+    if found["closing"] == ":":
+        value = value.removesuffix(re.split(r"[^*_`]", found["opening"])[-1])
+    for mark in ("**", "`"):
+        if value.startswith(mark) and value.endswith(mark) and value.count(mark) == 2:
+            value = value[len(mark) : -len(mark)]
+    return found["label"].lower(), value.strip()
