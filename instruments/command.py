@@ -59,7 +59,7 @@ class CommandInstrument:
     def _run(
         self, site: Site, seed: int, timeout: float | None
     ) -> tuple[Completed, str, Driven | None]:
-        """How the command ended, its result file, and what driving found. All share one deadline."""
+        """How the command ended, its result file and what driving found, under one deadline."""
         started = time.monotonic()
 
         def time_left() -> float | None:
@@ -70,9 +70,10 @@ class CommandInstrument:
         driven = None
         if self.drive and self.corpus:
             (folder / "tmp").mkdir()
-            env |= {"FITNESS_RESPONSES": str(folder / "responses"), "TMPDIR": str(folder / "tmp")}
-            drive = fill_placeholders(self.drive, parameters)
-            driven = drive_corpus(site, drive, self.corpus, env, time_left)
+            env["TMPDIR"] = str(folder / "tmp")
+            drive, responses = fill_placeholders(self.drive, parameters), folder / "responses"
+            driven = drive_corpus(site, drive, self.corpus, responses, env, time_left)
+            env["FITNESS_RESPONSES"] = str(responses)
         # Named only now, and at random, so that the driven product cannot write the result.
         result = folder / f"result-{os.urandom(4).hex()}.json"
         env["FITNESS_RESULT"] = str(result)

@@ -1,5 +1,6 @@
 """A shell command as a check."""
 
+import re
 from dataclasses import dataclass, replace
 
 from fitness.core.candidate import digest
@@ -8,16 +9,18 @@ from fitness.core.limits import MAX_FEEDBACK_CHARS
 from fitness.core.protocols import Completed, Site
 from fitness.core.reading import CheckResult
 from fitness.core.values import clip
-from fitness.instruments.junit import PYTEST_NOTICE, Reports
+from fitness.instruments.junit import Reports
 from fitness.instruments.placeholders import command_inputs, fill_placeholders
 from fitness.system.output import plain_text, shown_output
 from fitness.system.process import failure_reason
 from fitness.system.secrets import mask_secrets
 
+_REPORT_NOTICE = re.compile(r"^-++ generated xml file: .*\n?", re.MULTILINE)
+
 
 @dataclass(frozen=True)
 class CommandCheck:
-    """Passes if the command exits with 0."""
+    """Passes if the command exits with 0, and reports no failing test."""
 
     command: str
 
@@ -37,10 +40,13 @@ class CommandCheck:
         tests, collected = reports.outcomes(stdout)
         if mask_secrets(names := "\n".join(tests)) != names:
             tests = {mask_secrets(name): outcome for name, outcome in tests.items()}
-        # A failure that no test accounts for means that the run broke off, or never began.
-        broke_off = not completed.ok and (completed.timed_out or "failed" not in tests.values())
-        output = _output(replace(completed, stdout=PYTEST_NOTICE.sub("", stdout)), timeout)
-        return CheckResult(completed.ok, output, tests, complete=collected and not broke_off)
+        failures = "failed" in tests.values()
+        # `pytest | tail` exits with 0 whatever happened, but its report does not lie.
+        passed = completed.ok and collected and not failures
+        stopped_early = "stopping after " in stdout[-2000:] or command.count("pytest ") > 1
+        complete = passed or (collected and failures and not (stopped_early or completed.timed_out))
+        output = _output(replace(completed, stdout=_REPORT_NOTICE.sub("", stdout)), timeout)
+        return CheckResult(passed, output, tests, complete)
 
 
 def _output(completed: Completed, timeout: float | None) -> str:

@@ -1,6 +1,6 @@
 """Sends the requests of a frozen corpus through the product's own surface."""
 
-import os
+import signal
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +9,7 @@ from fitness.core.errors import UnusableReading
 from fitness.core.limits import MAX_CASES
 from fitness.core.protocols import Site
 from fitness.system.process import failure_reason
+from fitness.system.untrusted_files import lies_within
 
 
 @dataclass(frozen=True)
@@ -22,28 +23,34 @@ def drive_corpus(
     site: Site,
     command: str,
     corpus: str,
+    responses: Path,
     env: Mapping[str, str],
     time_left: Callable[[], float | None],
 ) -> Driven:
-    """Each file goes to a fresh process, whose answer is saved under `FITNESS_RESPONSES`."""
-    requests = _requests(site.folder / corpus, corpus)
-    failures, answers = [], {}
-    for name, content in requests.items():
-        case_env = {**env, "FITNESS_CASE": name}
-        completed = site.run(command, env=case_env, stdin=content, timeout=time_left())
-        if completed.timed_out:
-            raise UnusableReading(f"timed out while driving the request {name!r}")
-        if not completed.ok:
-            failures.append(f"the request {name!r} {failure_reason(completed, None)}")
-        answers[name] = completed.stdout
-    if len(failures) == len(requests):
+    """Each file goes to a fresh process, whose output is saved by that name in `responses`."""
+    names = _request_names(site.folder / corpus, corpus)
+    failures = []
+    try:
+        for name in names:
+            request = (site.folder / corpus / name).read_bytes()
+            case_env = {**env, "FITNESS_CASE": name}
+            completed = site.run(command, env=case_env, stdin=request, timeout=time_left())
+            failure = f"the request {name!r} {failure_reason(completed, None)}"
+            if completed.timed_out:
+                raise UnusableReading(f"timed out while driving the request {name!r}")
+            if completed.returncode in (-signal.SIGTERM, -signal.SIGKILL):
+                raise UnusableReading(failure)  # the run is being stopped
+            if not completed.ok:
+                failures.append(failure)
+            _save(completed.stdout, responses / name, site.scratch)
+    except OSError as error:
+        raise UnusableReading(f"the corpus {corpus!r} cannot be driven: {error}") from None
+    if len(failures) == len(names):
         raise UnusableReading(f"the drive command failed on every request: {failures[0]}")
-    _save(answers, Path(env["FITNESS_RESPONSES"]))
-    return Driven(len(requests), failures)
+    return Driven(len(names), failures)
 
 
-def _requests(folder: Path, corpus: str) -> dict[str, bytes]:
-    """All are read first, so that the product cannot rewrite the ones still to come."""
+def _request_names(folder: Path, corpus: str) -> list[str]:
     names = sorted(
         name
         for path in folder.rglob("*")
@@ -54,17 +61,13 @@ def _requests(folder: Path, corpus: str) -> dict[str, bytes]:
             f"the corpus {corpus!r} has {len(names):,} files. Give a folder with one file for "
             f"each request, up to {MAX_CASES:,}"
         )
-    try:
-        return {name: (folder / name).read_bytes() for name in names}
-    except OSError as error:
-        raise UnusableReading(f"the corpus {corpus!r} cannot be read: {error}") from None
+    return names
 
 
-def _save(answers: Mapping[str, str], folder: Path) -> None:
-    try:
-        os.mkdir(folder)  # fails if the product put a link or forged answers here
-        for name, answer in answers.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_text(answer, encoding="utf-8")
-    except OSError as error:
-        raise UnusableReading(f"the responses cannot be saved: {error}") from None
+def _save(response: str, path: Path, scratch: Path) -> None:
+    """The product can write to `scratch`, and a link of its making must not steer our write."""
+    if not lies_within(path, scratch):
+        raise PermissionError(f"{path} leads out of its folder")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("x", encoding="utf-8") as file:
+        file.write(response)

@@ -41,7 +41,7 @@ class JsonSpans:
                 return _DECODER.raw_decode(window)[1]
             except RecursionError:
                 self.fault = f"it is nested over {MAX_NESTING} deep"
-                return len(window)
+                return _end_of_broken(text, start + size // 8) - start
             except json.JSONDecodeError as error:
                 cut_short = error.pos > size - 16 or error.msg.startswith("Unterminated")
                 if not cut_short or len(window) < size:

@@ -19,7 +19,8 @@ from fitness.system.untrusted_files import read_left_file
 
 Outcome = Literal["passed", "failed", "skipped"]
 
-PYTEST_NOTICE = re.compile(r"^-+ generated xml file: (.{1,4096}) -+$\n?", re.MULTILINE)
+_PYTEST_SUMMARY = re.compile(r"\d (?:passed|failed|skipped|errors?)\b.* in \d+\.\d\ds")
+_QUOTED = re.compile(r"""(['"])(.*?)\1""")
 _DECLARATION = b"<?xml "
 _NOT_XML = re.compile(rb"[\x00-\x08\x0b\x0c\x0e-\x1f]")
 
@@ -31,11 +32,11 @@ class Reports:
         self._site, self._folder = site, folder
         self._offered = folder / "junit.xml"
         words = re.findall(r"""[^\s'"=<>;&|()]+""", command)
-        with suppress(ValueError):
-            words += [word.rpartition("=")[2] for word in shlex.split(command)]
+        words += [quoted.rpartition("=")[2] for _, quoted in _QUOTED.findall(command)]
         # Options such as `--logger junit:out.xml` put the path after a colon.
         self._named = {site.folder / word.rpartition(":")[2] for word in words if len(word) < 256}
         self._named |= {site.folder / "junit.xml"}
+        self._began = folder.stat().st_ctime_ns
         self._before = {path: _stamp(path) for path in self._files()}
         self._from_pytest = bytearray()
 
@@ -69,8 +70,9 @@ class Reports:
 
     def outcomes(self, output: str) -> tuple[dict[str, Outcome], bool]:
         """Each test's outcome, and whether all tests could be collected."""
-        announced = {Path(path) for path in PYTEST_NOTICE.findall(output)[:100]}
-        fresh = [p for p in {*self._files(), *announced} if _stamp(p) != self._before.get(p)]
+        fresh = {path for path in self._files() if _stamp(path) != self._before.get(path)}
+        if not (fresh or self._from_pytest) and _PYTEST_SUMMARY.search(output[-2000:]):
+            fresh = set(self._written_anywhere())
         documents = [_DECLARATION + part for part in self._from_pytest.split(_DECLARATION)[1:]]
         for path in sorted(fresh):
             with suppress(UnusableReading):
@@ -83,6 +85,14 @@ class Reports:
                 yield from path.glob("*.xml")
             elif path.suffix.lower() == ".xml":
                 yield path
+
+    def _written_anywhere(self) -> Iterator[Path]:
+        """A script that gives pytest a `--junitxml` of its own overrules ours."""
+        for parent, folders, names in os.walk(self._site.folder):
+            folders[:] = [name for name in folders if name[0] != "." and name != "node_modules"]
+            for path in (Path(parent, name) for name in names if name.endswith(".xml")):
+                if (stamp := _stamp(path)) and stamp[2] >= self._began:
+                    yield path
 
     def _listen(self, pipe: int, done: threading.Event) -> None:
         waiting = select.poll()

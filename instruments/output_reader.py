@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,8 +12,11 @@ from fitness.core.errors import UnusableReading
 from fitness.core.limits import MAX_RECORDED_NUMBERS
 from fitness.core.reading import Reading
 from fitness.instruments.printed import Finding, Rank, find_values, fold_name
-from fitness.instruments.quantities import Units, parse_quantity
+from fitness.instruments.quantities import Quantity, Units, parse_quantity
 from fitness.instruments.results import CASES, COST, FEEDBACK, declared_metrics, make_reading
+
+_NAME = re.compile(r"[^\W\d]\S*(?: [^\s\d]\S*){0,4}")
+"""A few words. `Epoch 7 loss` is not one, or every line of a log would be recorded."""
 
 
 def printed_numbers(output: str) -> dict[str, float]:
@@ -33,32 +37,24 @@ class OutputReader:
         """A later one of `texts` is read only for what the earlier ones lack."""
         declared = declared_metrics(fitness)
         fields: dict[str, Any] = {}
-        problems, fault = [], ""
-        for text in texts:
-            try:
-                printed = find_values(text, declared)
-            except UnusableReading as problem:
-                problems.append(str(problem))
-                break
-            fault = fault or printed.json_fault
-            chosen = _undeclared(printed.findings, declared)
-            for name, value in _choose(printed.findings, declared).items():
-                try:
-                    chosen[name] = (
-                        fields[name] if name in fields else self._number(fitness, name, value)
-                    )
-                except UnusableReading as problem:
-                    problems.append(str(problem))
-            fields = chosen | fields
-            if problems or CASES in fields or all(name in fields for name in declared):
-                break
+        problem, fault = None, ""
+        try:
+            for text in texts:
+                findings, json_fault = find_values(text, declared)
+                fault = fault or json_fault
+                fields = _undeclared(findings, declared) | fields
+                for name, value in _choose(findings, declared).items():
+                    if name not in fields:
+                        fields[name] = self._number(fitness, name, value)
+                if CASES in fields or all(name in fields for name in declared):
+                    break
+        except UnusableReading as unusable:
+            problem = str(unusable)
         interpret = partial(self._case, fitness)
         reading = make_reading(fields, fitness, seed, seconds, output=output, interpret=interpret)
         if reading.error and fault and any(name not in fields for name in declared):
-            problems.append(f"{reading.error}; its JSON is broken: {fault}")
-        if not problems:
-            return reading
-        return Reading(seed, {}, reading.feedback, {}, problems[0], reading.cost, seconds)
+            problem = problem or f"{reading.error}; the JSON is broken: {fault}"
+        return replace(reading, metrics={}, cases={}, error=problem) if problem else reading
 
     def _case(self, fitness: Fitness, values: dict[str, Any]) -> dict[str, Any]:
         declared = declared_metrics(fitness)
@@ -70,7 +66,7 @@ class OutputReader:
 
     def _number(self, fitness: Fitness, name: str, value: Any) -> Any:
         try:
-            quantity = parse_quantity(value) if isinstance(value, str) else None
+            quantity = parse_quantity(value) if isinstance(value, str) else Quantity(value)
             return self._units.convert(name, fitness.metrics[name], quantity) if quantity else value
         except UnusableReading as problem:
             raise UnusableReading(f"the metric {name!r} cannot be read: {problem}") from None
@@ -112,6 +108,6 @@ def _undeclared(findings: Sequence[Finding], declared: Sequence[str] = ()) -> di
             if isinstance(value, str):
                 with suppress(UnusableReading):
                     value = (parse_quantity(value) or (value,))[0]
-            if name[:1].isalpha() and fold_name(name) not in taken:
+            if _NAME.fullmatch(name) and fold_name(name) not in taken:
                 fields[name] = value
     return fields

@@ -31,7 +31,8 @@ def fill_placeholders(command: str, parameters: Mapping[str, Any]) -> str:
     if not used:
         return command
     tokens = re.compile("|".join([*map(re.escape, used), _SYNTAX]))
-    shell, assignments, pieces = _ShellContext(), [], []
+    shell, pieces = _ShellContext(), []
+    assignments: list[str] = []
     while (match := tokens.match(command, shell.position)) is not None:
         text = used.get(match[0])
         if text is None:

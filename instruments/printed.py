@@ -17,11 +17,11 @@ _LOOKS_PER_WORD = 1_000
 """How many of the last lines are read, and how many of the last that mention each metric."""
 _LONGEST_LINE = 4_000
 
-_SEPARATOR = re.compile(r"[:=：]>?+|->|→|\.{3,}+")
+_SEPARATOR = re.compile(r"(?P<clock>(?<![\w@.])\d\d?(?::\d\d)++)|[:=：]>?+|->|→|\.{3,}+")
 _CELL_GAP = re.compile(r"[|│┃;\t]")
 _DECORATION = " \t*`'\"{}#>•-–—|│┃,;.✓✔✗✘✅❌"
 _PREAMBLE = re.compile(
-    r"(?:\[[^\]]{0,80}+\]|[\W\d]++(?<=[\s\W])|(?:info|debug|final|results?|epoch|step|iter|metric)\s)*+",
+    r"^(?:\[[^\]]{0,80}+\]|[\W\d]*\W|(?:info|debug|final|results?|epoch|step|iter)\s)*+",
     re.IGNORECASE,
 )
 _CLAUSE_END = re.compile(r"[,;|│\t]|\s[-–—]\s|\s\s|\.\s")
@@ -72,25 +72,26 @@ def find_values(output: str, wanted: Sequence[str] = ()) -> Printed:
 
 
 def _places(text: str, spans: JsonSpans, wanted: Sequence[str]) -> list[tuple[int, int, bool]]:
-    """The lines and objects worth reading, so that a long log costs little more than a short one."""
-    lowered = text.replace("İ", "i").lower()
-    words = {max(re.split(r"[\W_]+", name.lower()), key=len) for name in wanted}
+    """The lines and objects worth reading, so a long log costs little more than a short one."""
+    # Regular expressions search only forwards. İ is the one letter that grows when lowered.
+    backwards = text.replace("İ", "i").lower()[::-1]
+    words = {max(re.split(r"[\W_]+", name.lower()), key=len) for name in (*wanted, COST, CASES)}
+    mentions = (
+        rf"{word[::-1]}(?![^\W_])(?<![^\W_]{word[::-1]})" for word in {"metric", *words} if word
+    )
     places = set()
-    for word in {"", "metric ", COST, f'"{CASES}"', *words}:
-        before = len(text.rstrip())
+    for pattern in map(re.compile, (r"\S", *mentions)):
+        before = len(text)
         for _ in range(_LOOKS_PER_WORD):
-            if before <= 0 or (at := lowered.rfind(word, 0, before) if word else before - 1) < 0:
+            if (hit := pattern.search(backwards, len(text) - before)) is None:
                 break
-            start, end, is_json = spans.around(at)
+            at = len(text) - hit.end()
+            before, end, is_json = spans.around(at)
             if not is_json:
-                line_start = text.rfind("\n", start, at) + 1
+                before = max(before, text.rfind("\n", before, at) + 1)
                 line_end = text.find("\n", at, end)
-                start, end = (
-                    max(start, line_start),
-                    min(end, len(text)) if line_end < 0 else line_end,
-                )
-            places.add((start if is_json else max(start, end - _LONGEST_LINE), end, is_json))
-            before = start - (start > 0 and text[start - 1] == "\n")
+                end = min(end, len(text)) if line_end < 0 else line_end
+            places.add((before if is_json else max(before, end - _LONGEST_LINE), end, is_json))
     return sorted(places)
 
 
@@ -108,7 +109,7 @@ def _in_line(line: str) -> list[Finding]:
         return []  # nested, but not JSON: an inner name would pass for an outer one
     bare = QUANTITY.match(line)
     if bare and not line[bare.end() :].strip(")]*`'\"") and is_known_unit(bare["unit"] or ""):
-        # A closing "OK" or "passed" is a remark, while "nan" is a result.
+        # A closing "passed" is a remark, while "nan" is a result.
         is_remark = bare["word"] and not re.match("nan|inf|true|false", bare["word"].lower())
         return [] if is_remark else [Finding("", line, Rank.LOOSE)]
     if line[:7].upper() in ("METRIC ", "METRIC\t"):
@@ -120,7 +121,7 @@ def _pairs(line: str, rank: Rank) -> Iterator[Finding]:
     """Each `name: value` or `name=value` of a line."""
     whole_from = start = 0
     for separator in _SEPARATOR.finditer(line):
-        if separator.start() < start:
+        if separator.start() < start or separator["clock"]:
             continue
         rest = line[separator.end() : separator.end() + 200]
         gap = len(rest) - len(rest.lstrip(" \t\xa0*✓✔✗✘✅❌"))
@@ -140,8 +141,7 @@ def _pairs(line: str, rank: Rank) -> Iterator[Finding]:
         yield Finding(name, value[0], rank)
         # Names may hold separators themselves, and may follow a timestamp or other words.
         whole = line[whole_from : separator.start()].strip(_DECORATION)[-200:]
-        clause = _CLAUSE_END.split(name)[-1]
-        shortened = clause[_PREAMBLE.match(clause).end() :].strip(_DECORATION)  # type: ignore[union-attr]
+        shortened = _PREAMBLE.sub("", _CLAUSE_END.split(name[-200:])[-1]).strip(_DECORATION)
         last_word = name.rpartition(" ")[2] if separator[0] == "=" else name
         for other in dict.fromkeys((whole, last_word, shortened)):
             if other and other != name:

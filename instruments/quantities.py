@@ -7,19 +7,23 @@ from typing import NamedTuple
 
 from fitness.core.errors import UnusableReading
 from fitness.core.metric import Metric
-from fitness.core.values import one_line
+from fitness.core.values import is_number, one_line
 
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "μs": 1e-6, "µs": 1e-6, "ms": 1e-3, "min": 60.0, "h": 3600.0}
 _SECONDS |= {"nsec": 1e-9, "usec": 1e-6, "msec": 1e-3, "milliseconds": 1e-3, "minutes": 60.0}
 _SECONDS |= dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0)
 _BYTES = {"b": 1.0, "bytes": 1.0, "kb": 1e3, "mb": 1e6, "gb": 1e9, "tb": 1e12}
 _BYTES |= {"kib": 2.0**10, "mib": 2.0**20, "gib": 2.0**30, "tib": 2.0**40}
-_COUNTS = {"": 1.0, "k": 1e3, "m": 1e6, "g": 1e9, "b": 1e9}
+_COUNTS = {"": 1.0, "k": 1e3, "m": 1e6, "g": 1e9}
+_VERDICT = "pass or fail"
 _WORDS: dict[str, object] = {
-    **dict.fromkeys(("pass", "passed", "ok"), 1.0),
+    **dict.fromkeys(("pass", "passed"), 1.0),
     **dict.fromkeys(("fail", "failed"), 0.0),
     **dict.fromkeys(("none", "null", "n/a", "na", "undefined", "error"), None),
-    **{"true": True, "false": False, "nan": math.nan, "inf": math.inf, "infinity": math.inf},
+    **dict.fromkeys(("inf", "infinity"), math.inf),
+    "nan": math.nan,
+    "true": True,
+    "false": False,
 }
 
 # Possessive throughout, so that no input can make a match backtrack.
@@ -46,14 +50,17 @@ def is_known_unit(unit: str) -> bool:
 
 
 def parse_quantity(text: str) -> Quantity | None:
-    """The quantity that `text` starts with. Raises if it could be read in two ways."""
-    match = QUANTITY.match(text.strip()[:400])
-    if match is None:
+    """The quantity that `text` is. Raises if it could be read in two ways."""
+    text = text.strip()[:400]
+    match = QUANTITY.match(text)
+    if match is None or re.search(r"\s[^\W\d]", text[match.end() :]):
         return None
     sign = -1 if match["sign"] not in ("", "+") else 1
     if match["word"]:
         value = _WORDS[match["word"].lower()] if match["word"].isascii() else None
-        return Quantity(sign * value if isinstance(value, float) else value)
+        if not isinstance(value, float):
+            return Quantity(value)
+        return Quantity(sign * value, _VERDICT if math.isfinite(value) else "")
     if match["clock"]:
         return Quantity(sign * _clock_seconds(match["clock"]), "s")
     exponent = (match["exponent"] or "").replace("−", "-")
@@ -95,28 +102,36 @@ class Units:
 
     def __init__(self) -> None:
         self._first: dict[str, str] = {}
+        self._seen_negative: set[str] = set()
 
     def convert(self, name: str, metric: Metric, quantity: Quantity) -> object:
         value, unit = quantity.value, quantity.unit.lower()
-        if not isinstance(value, float):
+        if not is_number(value):
             return value
+        if value < 0:
+            self._seen_negative.add(name)
+        if unit == _VERDICT:
+            # `latency: failed` must not become the best latency there is.
+            lowest = min(metric.worst or 0, -(name in self._seen_negative))
+            if metric.direction == "minimize" or metric.at_most is not None or lowest < 0:
+                raise UnusableReading(f"it is {'pass' if value else 'fail'}, not a number")
         if unit == "%":
             return value / 100 if _is_a_fraction(metric) else value
-        if not is_known_unit(unit):
+        if not is_known_unit(unit) or (ratio := self._ratio(name, unit)) == 1:
             return value
+        return float(f"{value * ratio:.15g}")
+
+    def _ratio(self, name: str, unit: str) -> float:
         words = re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", name).lower())
-        named = words[-1] if len(words) > 1 and words[-2] != "per" else None
+        named = words[-1] if unit and len(words) > 1 and words[-2] != "per" else None
         first = self._first.setdefault(name, unit)
         for wanted in (named, first):
             for family in (_SECONDS, _BYTES, _COUNTS):
-                if unit and unit in family and wanted in family:
-                    ratio = family[unit] / family[wanted]
-                    return value if ratio == 1 else float(f"{value * ratio:.15g}")
-        if unit or (first in _COUNTS and first not in ("", "b")):
-            if first and unit:
-                raise UnusableReading(f"its unit is {unit!r}, but was {first!r}. Keep to one")
-            return value if unit else value / _COUNTS[first]
-        return value
+                if unit in family and wanted in family:
+                    return family[unit] / family[wanted]
+        if unit and first:
+            raise UnusableReading(f"its unit is {unit!r}, but was {first!r}. Keep to one")
+        return 1
 
 
 def _is_a_fraction(metric: Metric) -> bool:

@@ -1,5 +1,6 @@
 """Confinement by mount and process namespaces, on Linux."""
 
+import glob
 import os
 import shutil
 from collections.abc import Iterator
@@ -24,8 +25,18 @@ class Bubblewrap:
         argv += ["--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev"]
         for device in map(str, accelerator_devices()):
             argv += ["--dev-bind-try", device, device]
+        for entry in _data_in_shared_memory():
+            argv += ["--ro-bind-try", entry, entry]
         argv += _mounts(rules, confinement)
         yield replace(launch, argv=[*argv, "--chdir", launch.cwd, "--", *launch.argv])
+
+
+def _data_in_shared_memory() -> list[str]:
+    """The command's /dev/shm is its own, but a data set that the user keeps there is an input."""
+    entries = sorted(glob.glob("/dev/shm/*"))
+    segments = ("sem.", "psm_", "torch_", "nccl-", "cuda.", "joblib_", "__KMP")
+    data = (e for e in entries if not os.path.basename(e).startswith(segments))
+    return [entry for entry in data if not os.path.islink(entry)][:100]
 
 
 def _mounts(rules: Rules, confinement: Confinement) -> list[str]:

@@ -19,7 +19,9 @@ _SOURCES_OF_TOOL = {
     **dict.fromkeys(("jest", "vitest", "mocha", "tsc"), _JAVASCRIPT),
     **dict.fromkeys(("make", "cmake", "ninja"), _NATIVE),
     **dict.fromkeys(("mvn", "gradle", "./gradlew", "sbt"), _JVM),
-    **{"cargo": (".rs",), "go": (".go",), "dotnet": (".cs",)},
+    "cargo": (".rs",),
+    "go": (".go",),
+    "dotnet": (".cs",),
 }
 _RECIPES_OF_TOOL = {
     "make": ("Makefile", "makefile", "GNUmakefile"),
@@ -31,7 +33,8 @@ RECIPES = frozenset(name for names in _RECIPES_OF_TOOL.values() for name in name
 _WORD = re.compile(r"""[^\s'"`=<>;&|(),]+""")
 _QUOTED = re.compile(r"""'([^'\n]{1,255})'|"([^"\n]{1,255})\"""")
 _WRITTEN = re.compile(
-    r"""(?:>|\s-o|\s--out[\w-]{0,9}[ =]|\btee(?: -a)?|writeFile\w{0,4}\()\s{0,3}['"]?([^\s'";&|)]+)"""
+    r"""(?:>|\s-o|\s--out[\w-]{0,9}[ =]|\btee(?: -a)?|writeFile\w{0,4}\()"""
+    r"""[ \t]{0,3}['"]?([^\s'";&|)]+)"""
 )
 _MODULE = re.compile(r"(?:\s-m|\bimport|\bfrom)\s+([\w.]+)")
 _LOADERS = ("import_module", "__import__", "run_module", "spec_from_file_location")

@@ -70,24 +70,26 @@ class Confinement:
     def apply(self, launch: Launch) -> Iterator[Launch]:
         temporary = make_private_folder()
         try:
-            caches, variables = ([], {}) if self.throwaway_caches else shared_caches(launch.env)
-            env = launch.env | (variables if caches else throwaway_caches(temporary / ".caches"))
+            hidden = _real([*self.hidden, temporary.parent])
+            caches: list[Path] = []
+            env = launch.env | throwaway_caches(temporary / ".caches")
+            if not self.throwaway_caches:
+                caches, variables = shared_caches(launch.env, hidden)
+                env = launch.env | variables if caches else env
             # Commands that must share their temporary files are given a writable TMPDIR.
             if not any(map(Path(env.get("TMPDIR", "")).is_relative_to, self.writable)):
                 env |= dict.fromkeys(("TMPDIR", "TMP", "TEMP"), str(temporary))
             prepared = replace(launch, env=env, temporary=str(temporary))
-            with self.sandbox.wrap(prepared, self._rules(temporary, caches), self) as wrapped:
+            rules = self._rules([temporary, *caches], hidden)
+            with self.sandbox.wrap(prepared, rules, self) as wrapped:
                 yield wrapped
         finally:
             remove_tree(temporary)
 
-    def _rules(self, temporary: Path, caches: Sequence[Path]) -> Rules:
-        hidden = _real([*self.hidden, temporary.parent])
-        # A variable that puts a cache inside a hidden folder must not open that folder.
-        open_caches = [c for c in _real(caches) if not any(map(c.is_relative_to, hidden))]
+    def _rules(self, also_writable: Sequence[Path], hidden: Sequence[Path]) -> Rules:
         wanted = {
             **dict.fromkeys(_real(self.readable), Access.READ),
-            **dict.fromkeys([*_real(self.writable), *open_caches, temporary], Access.WRITE),
+            **dict.fromkeys(_real([*self.writable, *also_writable]), Access.WRITE),
             **dict.fromkeys(hidden, Access.HIDDEN),
         }
         rules: dict[Path, Access] = {}

@@ -38,7 +38,7 @@ class CallFailed(Exception):
 
 
 class Isolation:
-    """The children of one function. `key` names it in messages, and `module` is where it is from."""
+    """The children of one function. `key` names it in messages, and `module` holds it."""
 
     def __init__(self, key: str, module: str | None) -> None:
         self._key, self._module = key, module

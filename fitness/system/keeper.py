@@ -65,8 +65,10 @@ class _Keeper:
         self.signals, wake = os.pipe()
         os.set_blocking(wake, False)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-        for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
-            signal.signal(number, lambda *_: None)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+            signal.signal(number, lambda *_: owner.shutdown(socket.SHUT_RD))
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
 
     def serve(self) -> None:
         while True:
@@ -110,9 +112,10 @@ class _Keeper:
     def _wait(self, command: subprocess.Popen[bytes]) -> None:
         """Until the command exits, or until the owner hangs up and a short grace has passed."""
         while _reap(command) and command.returncode is None:
-            if self.owner in select.select([self.owner, self.signals], [], [])[0] or (
-                set(os.read(self.signals, 4096)) - {signal.SIGCHLD}
-            ):
+            ready, _, _ = select.select([self.owner.fileno(), self.signals], [], [])
+            if ready == [self.signals]:
+                os.read(self.signals, 4096)
+            else:
                 # Clients such as `docker run` pass this on to work that is not their child.
                 _signal_group(command.pid, signal.SIGTERM)
                 with contextlib.suppress(subprocess.TimeoutExpired):

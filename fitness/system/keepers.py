@@ -35,7 +35,7 @@ class Keeper:
             theirs.settimeout(None)
             self.process = subprocess.Popen(
                 [sys.executable, "-I", "-S", "-B", program.__file__, libraries],
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 cwd="/",

@@ -8,7 +8,8 @@ from fitness.core.protocols import Completed
 from fitness.core.values import clip
 
 _ESCAPE = re.compile(
-    r"\x1b(?:\[[0-?]{0,64}+[ -/]{0,4}+[@-~]|\][^\x07\x1b\n]{0,2048}+(?:\x07|\x1b\\)|[()][0-~]|[0-~])"
+    r"\x1b(?:\[[0-?]{0,64}+[ -/]{0,4}+[@-~]"
+    r"|\][^\x07\x1b\n]{0,2048}+(?:\x07|\x1b\\)|[()][0-~]|[0-~])"
 )
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\ufeff]+")
 _LONGEST_PARTIAL_LINE = 1 << 16
@@ -43,7 +44,7 @@ class BoundedOutput:
             head, first = pieces[:2]
             pieces[:2] = [
                 head[: head.rfind(b"\n", -_LONGEST_PARTIAL_LINE) + 1 or None],
-                bytearray(f"\n[… about {self._dropped:,} bytes left out …]\n".encode()),
+                bytearray(f"\n[about {self._dropped:,} bytes left out]\n".encode()),
                 first[first.find(b"\n") + 1 :],
             ]
         return b"".join(pieces).decode(errors="replace")

@@ -64,11 +64,11 @@ def run_process(
         if timed_out:
             keeper.dismiss()
         returncode = keeper.collect() if streams.pump(PATIENCE_SECONDS) else -9
-        if keeper.dismissed:
+        if keeper.dismissed and returncode >= 0:
             # A command that exits cleanly on being told to stop has still not done its job.
-            returncode = returncode or -signal.SIGTERM
+            returncode = -signal.SIGTERM
         outputs = streams.drain()
-    stdout, stderr = (mask_secrets(text, plain.env) for text in outputs)
+    stdout, stderr = map(mask_secrets, outputs)
     return Completed(returncode, stdout, stderr, timed_out, seconds)
 
 

@@ -38,13 +38,13 @@ def choose_sandbox() -> Sandbox:
     faults = []
     for name in names:
         try:
-            return _proven(_SANDBOXES[name])
+            return _proven(name)
         except BrokenEnvironment as fault:
             faults.append(f"{name}: {fault}")
     remedy = (
         "Start fitness outside any other sandbox, since sandbox-exec does not nest"
         if sys.platform == "darwin"
-        else "Install bubblewrap (`apt install bubblewrap`), or use Landlock on Linux 6.2 or later"
+        else "Run `apt install bubblewrap`, or use Linux 6.2 or later for Landlock"
     )
     raise BrokenEnvironment(
         f"No sandbox works here, so edited code cannot be confined ({'; '.join(faults)}). "
@@ -53,13 +53,13 @@ def choose_sandbox() -> Sandbox:
 
 
 @cache
-def _proven(sandbox: Sandbox) -> Sandbox:
-    root = make_private_folder()
+def _proven(name: str) -> Sandbox:
+    sandbox, root = _SANDBOXES[name], make_private_folder()
     try:
         checkout = root / "hidden" / "checkout"
         checkout.mkdir(parents=True)
-        for name in ("open", "secret", "hidden/secret", "hidden/excepted"):
-            (root / name).write_text("canary\n")
+        for file in ("open", "secret", "hidden/secret", "hidden/excepted"):
+            (root / file).write_text("canary\n")
         confinement = Confinement(
             sandbox,
             writable=[checkout],

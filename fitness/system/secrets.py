@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import lru_cache
 from urllib.parse import quote, unquote
 
@@ -23,11 +23,13 @@ _UNMISTAKABLE = 12
 """From this length on, a secret does not turn up inside other words by chance."""
 
 
-def mask_secrets(text: str, env: Mapping[str, str] | None = None) -> str:
-    """`text` without passwords in URLs, and without the secrets of `env` (by default ours)."""
+def mask_secrets(text: str) -> str:
+    """`text` without passwords in URLs, and without the values of secret variables."""
     if len(text) < _SHORTEST:
         return text
-    for secret in _secrets(tuple((os.environ if env is None else env).items())):
+    # Decoding the environment takes far longer than masking does, so its raw form is the key.
+    environment = tuple(getattr(os.environ, "_data", os.environ).items())
+    for secret in _secrets(environment):
         if secret not in text:
             continue
         if len(secret) >= _UNMISTAKABLE and not secret.isdigit():
@@ -37,12 +39,12 @@ def mask_secrets(text: str, env: Mapping[str, str] | None = None) -> str:
     return _URL_PASSWORD.sub(rf"\1{MASK}", text) if "://" in text else text
 
 
-@lru_cache(maxsize=4)
-def _secrets(variables: tuple[tuple[str, str], ...]) -> list[str]:
+@lru_cache(maxsize=1)
+def _secrets(_environment: object) -> list[str]:
     """Each secret in the spellings that programs print, longest first."""
     spellings = {
         spelling
-        for name, value in variables
+        for name, value in list(os.environ.items())
         for secret in _secrets_in(name.upper(), value.strip())
         if _is_distinctive(secret)
         for spelling in (secret, quote(secret, safe="", errors="replace"), json.dumps(secret)[1:-1])
@@ -55,7 +57,8 @@ def _secrets_in(name: str, value: str) -> Iterator[str]:
         yield from (password, unquote(password))
     if _SETTING_NAME.search(name) or (os.path.isabs(value) and os.path.exists(value)):
         return
-    looks_generated = len(value) >= 20 or (len(value) >= 8 and re.search(r"\d.*\d.*\d", value))
+    digits = sum(map(str.isdigit, value))
+    looks_generated = len(value) >= 20 or (len(value) >= 8 and 3 <= digits < len(value))
     if _SECRET_NAME.search(name) or (_PERHAPS_SECRET_NAME.search(name) and looks_generated):
         yield value
         yield from (line for line in value.splitlines() if len(line) >= 20)

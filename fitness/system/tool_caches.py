@@ -5,7 +5,7 @@ import getpass
 import os
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 
@@ -14,15 +14,25 @@ def tool_caches() -> list[Path]:
     return shared_caches(os.environ)[0]
 
 
-def shared_caches(env: Mapping[str, str]) -> tuple[list[Path], dict[str, str]]:
+def shared_caches(
+    env: Mapping[str, str], hidden: Sequence[Path] = ()
+) -> tuple[list[Path], dict[str, str]]:
     """The writable folders, and the variables that send tools with no cache yet to our own."""
+
+    def usable(folder: Path) -> bool:
+        # NUMBA_CACHE_DIR=/tmp must not open a project that lies in /tmp.
+        real = os.path.join(os.path.realpath(folder), "")
+        overlaps = any(real.startswith(path) or path.startswith(real) for path in closed)
+        return folder.is_absolute() and os.path.isdir(real) and not overlaps
+
+    closed = [os.path.join(path, "") for path in hidden]
     ours = _cache_home(env) / "fitness" / "tools"
     with contextlib.suppress(OSError):
         ours.mkdir(parents=True, exist_ok=True)
-    folders, variables = [ours] if ours.is_dir() else [], {}
+    folders, variables = [ours] if usable(ours) else [], {}
     for variable, default in _defaults(env).items():
         folder = Path(env.get(variable) or default)
-        if folder.is_absolute() and folder.is_dir():
+        if usable(folder):
             folders.append(folder)
         elif ours in folders:
             variables[variable] = str(ours / variable.lower())

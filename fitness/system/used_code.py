@@ -48,26 +48,28 @@ class UsedCode:
 
         hashes: dict[str, str] = {}
         written: set[str] = set()
-        roots = {self._folder, os.path.join(self._folder, "src")}
-        pending = [(self._folder, references_in_text(command)) for command in self._commands]
         searched: set[str] = set()
+        roots = {self._folder, os.path.join(self._folder, "src")}
+        pending = [("", references_in_text(command)) for command in self._commands]
         while pending:
-            home, references = pending.pop()
-            written |= {os.path.basename(name) for name in references.written}
+            user, references = pending.pop()
+            home = os.path.dirname(user) or self._folder
+            written |= set(map(os.path.basename, references.written)) - {os.path.basename(user)}
             # A folder that is named may be changed into, or put on the import path.
-            named = {os.path.normpath(os.path.join(home, word)) for word in references.paths}
-            near = {home, *roots, *(p for p in named if self._within(p) and os.path.isdir(p))}
-            paths = {
-                *self._named(references, home, near),
-                *self._all(references.suffixes - searched),
+            places = {
+                _join(root, word) for word in references.paths for root in (home, self._folder)
             }
+            inside = [place for place in places if place.startswith(self._folder + os.sep)]
+            roots |= set(filter(os.path.isdir, inside))
+            named = {*_named(references.paths, {home, *roots}), *filter(_may_be_a_script, inside)}
+            roots |= {os.path.dirname(path) for path in named if os.path.isfile(path)}
+            paths = {*named, *_imported(references.modules, home, roots)}
+            paths |= set(self._all(references.suffixes - searched))
             searched |= references.suffixes
             for path in sorted(paths - hashes.keys()):
                 if source := self._source(path):
                     hashes[path] = source[1]
-                    pending.append((os.path.dirname(path), source[2]))
-                    if path.endswith(".py") and not references.modules:
-                        roots.add(os.path.dirname(path))
+                    pending.append((path, source[2]))
         outputs = GitIgnoreSpec.from_lines(self._outputs)
         names = {os.path.relpath(path, self._folder): text for path, text in hashes.items()}
         return {
@@ -75,31 +77,6 @@ class UsedCode:
             for name, text in names.items()
             if os.path.basename(name) not in written and not outputs.match_file(name)
         }
-
-    def _within(self, path: str) -> bool:
-        return path.startswith(self._folder + os.sep)
-
-    def _named(self, references: References, home: str, near: set[str]) -> Iterator[str]:
-        for word in references.paths:
-            name = os.path.basename(word)
-            if word.lower().endswith(CODE_SUFFIXES) or name in RECIPES:
-                # What precedes a path may be a variable, as in "$HERE/score.py".
-                tail = word.rpartition("$")[2].partition("/")[2] if "$" in word else word
-                yield from (os.path.normpath(os.path.join(root, tail)) for root in near)
-            elif "." not in name and self._within(
-                path := os.path.normpath(os.path.join(home, word))
-            ):
-                if os.path.isfile(path):
-                    yield path
-        for module in references.modules:
-            parts = module.lstrip(".").split(".")
-            level = len(module) - len(module.lstrip("."))
-            for root in [os.path.join(home, *[".."] * (level - 1))] if level else near:
-                for depth in range(0 if level else 1, len(parts) + 1):
-                    stem = os.path.normpath(os.path.join(root, *parts[:depth]))
-                    yield from (f"{stem}.py", os.path.join(stem, "__init__.py"))
-                    if not os.path.isdir(stem):
-                        break
 
     def _all(self, suffixes: set[str]) -> Iterator[str]:
         for parent, folders, names in os.walk(self._folder) if suffixes else ():
@@ -120,6 +97,36 @@ class UsedCode:
         if stamp is None or known is None or known[0] != stamp:
             known = self._sources[path] = _read(path, stamp)
         return known
+
+
+def _named(words: set[str], roots: set[str]) -> Iterator[str]:
+    for word in words:
+        if word.lower().endswith(CODE_SUFFIXES) or os.path.basename(word) in RECIPES:
+            # What precedes a path may be a variable, as in "$HERE/score.py".
+            tail = word.rpartition("$")[2].partition("/")[2] if "$" in word else word
+            yield from (_join(root, tail) for root in roots)
+
+
+def _may_be_a_script(path: str) -> bool:
+    return "." not in os.path.basename(path) and os.path.isfile(path)
+
+
+def _imported(modules: set[str], home: str, roots: set[str]) -> Iterator[str]:
+    """Where each module, and each package above it, may be."""
+    for module in modules:
+        parts = module.lstrip(".").split(".")
+        level = len(module) - len(module.lstrip("."))
+        for root in [_join(home, *[".."] * (level - 1))] if level else {home, *roots}:
+            for depth in range(0 if level else 1, len(parts) + 1):
+                stem = _join(root, *parts[:depth])
+                yield f"{stem}.py"
+                if not os.path.isdir(stem):
+                    break
+                yield _join(stem, "__init__.py")
+
+
+def _join(*parts: str) -> str:
+    return os.path.normpath(os.path.join(*parts))
 
 
 def _read(path: str, stamp: _Stamp) -> tuple[_Stamp, str, References] | None:

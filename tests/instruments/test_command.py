@@ -1,0 +1,141 @@
+import json
+import pickle
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from measuring_once import declaring, read
+
+from fitness.core.candidate import File
+from fitness.core.errors import ConfigError, UnusableReading
+from fitness.instruments.adapt import as_instrument, describe
+from fitness.instruments.command import CommandInstrument, fill_placeholders
+from fitness.system.process import run_process
+
+
+def test_a_command_gets_its_seed_and_parameters_but_no_files():
+    candidate = {"x": 0.5, "tags": ("a",), "model.py": File("100644", "abc")}
+    command = 'printf %s "$FITNESS_PARAMS" > given; echo a=$FITNESS_SEED b={x}'
+    assert read(command, declaring("a", "b"), candidate).metrics == {"a": 7, "b": 0.5}
+    assert json.loads(Path("given").read_text()) == {"x": 0.5, "tags": ["a"]}
+
+
+def test_parameters_too_large_for_a_variable_come_in_a_file():
+    assert read('wc -c < "$FITNESS_PARAMS_FILE"', candidate={"p": "x" * 200_000}).metrics == {
+        "a": 200_009
+    }
+
+
+def test_a_fresh_result_file_wins_over_printed_output():
+    reading = read("""echo '{"a": 1}' > $FITNESS_RESULT; echo METRIC a=2""")
+    assert (reading.metrics, reading.feedback) == ({"a": 1}, "METRIC a=2")
+    assert "missing" in read("""echo '{"b": 1}' > $FITNESS_RESULT; echo a=2""").error
+    assert "broken" in read("""printf '{"a": ' > $FITNESS_RESULT; echo a=2""").error
+
+
+@pytest.mark.parametrize("trick", ["ln -s $PWD/hidden", "mkfifo", "mkdir", "touch"])
+def test_only_a_real_result_file_is_read(trick):
+    Path("hidden").write_text('{"a": 99}')
+    assert read(f"{trick} $FITNESS_RESULT; echo a=2").metrics == {"a": 2}
+
+
+def test_a_huge_result_file_is_refused():
+    assert "limit" in read("head -c 17000000 /dev/zero > $FITNESS_RESULT").error
+
+
+def test_standard_error_counts_only_where_standard_output_is_silent():
+    assert read("echo a=1; echo a=2 b=3 >&2", declaring("a", "b")).metrics == {"a": 1, "b": 3}
+
+
+def test_a_failure_is_never_a_number():
+    reading = read("echo a=1 cost_usd=2; echo it broke >&2; exit 1")
+    assert (reading.metrics, reading.cost) == ({}, 2)
+    assert reading.error == "exited with code 1: it broke"
+    assert read("echo a=1; sleep 60", timeout=0.2).error == "timed out after 0.2s"
+
+
+def test_secrets_in_a_result_file_are_masked(monkeypatch):
+    monkeypatch.setenv("MY_TOKEN", "made-up-secret-value")
+    command = r'echo "{\"a\": 1, \"feedback\": \"$MY_TOKEN\"}" > $FITNESS_RESULT'
+    assert read(command).feedback == "***"
+
+
+def test_the_instrument_pickles_and_describes_itself():
+    instrument = pickle.loads(pickle.dumps(as_instrument("echo 1", "measure")))
+    assert (describe(instrument), read(instrument).metrics) == ("echo 1", {"a": 1})
+    assert instrument.fingerprint() != CommandInstrument("echo 2").fingerprint()
+    with pytest.raises(ConfigError, match="measure is 3"):
+        as_instrument(3, "measure")
+
+
+CONTEXTS = [
+    "printf %s. {v}",
+    "printf %s '{v}.'",
+    'printf %s "{v}."',
+    'printf %s "$(printf %s. {v})"',
+    "printf %s \"$(printf %s '{v}.')\"",
+    'printf %s "`printf %s. {v}`"',
+    "# it's {v}\nprintf %s. {v}",
+    ": \\' \"'\" '\"' $((1 << 2)); printf %s. {v}",
+    "cat <<END\n{v}.\nEND",
+    "cat <<'END'\n{v}.\nEND",
+    ": <<END\nit's\nEND\n(printf %s. {v})",
+]
+shell_text = st.lists(st.sampled_from([*"'\"`$\\ \n;&|*#é(){}a~", "$(touch ran)", "{v}"]))
+
+
+@settings(max_examples=25)
+@given(shell_text.map("".join))
+def test_a_value_stays_text_in_every_quoting_context(value):
+    command = fill_placeholders("\nprintf @\n".join(CONTEXTS), {"v": value})
+    printed = run_process(command, cwd=Path.cwd()).stdout.split("@")
+    assert [text.removesuffix("\n") for text in printed] == [f"{value}."] * len(CONTEXTS)
+    assert not Path("ran").exists()
+
+
+def test_other_braces_are_left_alone():
+    command = "awk '{print $1}' ${x} {y} \\{x} {a,b} {}"
+    assert fill_placeholders(command + " {x} {on}", {"x": 1e-5, "on": True}) == (
+        command + " 1e-05 true"
+    )
+
+
+@pytest.mark.parametrize("command", ["echo $(( {v} ))", "cat <<'END'\n{v}\nEND"])
+def test_a_value_that_cannot_stay_text_is_refused(command):
+    with pytest.raises(UnusableReading):
+        fill_placeholders(command, {"v": "x\nEND\ntouch ran"})
+
+
+@pytest.fixture
+def corpus():
+    Path("corpus/more").mkdir(parents=True)
+    for name in ("one", "more/two", ".DS_Store"):
+        Path("corpus", name).write_text(name)
+
+
+def driven(command, drive, **options):
+    return read(CommandInstrument(command, drive=drive, corpus="corpus"), **options)
+
+
+def test_each_request_goes_to_a_fresh_process_and_the_effects_are_measured(corpus):
+    drive = 'echo "$$ $FITNESS_CASE $(cat) $FITNESS_RESULT" >> $TMPDIR/effects; echo answer'
+    reading = driven("cp $TMPDIR/effects $FITNESS_RESPONSES/more/two .; wc -l < effects", drive)
+    first, second = map(str.split, Path("effects").read_text().splitlines())
+    assert (reading.metrics, first[1:], second[1:]) == ({"a": 2}, ["more/two"] * 2, ["one"] * 2)
+    assert first[0] != second[0]
+    assert Path("two").read_text() == "answer\n"
+
+
+def test_driver_failures(corpus):
+    partly = driven("echo 1", "grep -q one")
+    assert partly.error is None and "'more/two' exited with code 1" in partly.feedback
+    assert "every request" in driven("echo 1", "false").error
+    assert "timed out" in driven("echo 1", "sleep 60", timeout=0.1).error
+    assert "2 requests" in driven("""echo '{"cases": {"one": 1}}'""", "true").error
+
+
+def test_the_driver_needs_a_corpus():
+    assert "has 0 files" in driven("echo 1", "true").error
+    with pytest.raises(ConfigError, match="drive but no corpus"):
+        CommandInstrument("true", drive="true")
