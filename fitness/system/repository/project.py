@@ -1,0 +1,77 @@
+"""Where a project lies, and what its goal says about its files.
+
+A *name* is relative to the project's folder, as in a candidate. A *path* is relative to the
+root: the top of the repository around the project, or else the project's folder.
+"""
+
+import posixpath
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fitness.core.authority import Authority, Tier
+from fitness.core.candidate import Candidate, File, files
+from fitness.core.errors import ConfigError
+from fitness.system.repository.git import Git
+
+
+def find_root(folder: Path) -> Path | None:
+    """The top of the repository that `folder` is part of. One that ignores it does not count."""
+    git = Git.of_user(folder)
+    top = git.ask("rev-parse", "--show-toplevel")
+    root = Path(top).resolve()
+    if not top or not folder.is_relative_to(root):
+        return None
+    if root != folder and git.ask("check-ignore", str(folder)) and not git.paths("ls-files"):
+        return None
+    return root
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+    prefix: str
+    """The path of the project's folder with a closing slash, or "" at the root."""
+    in_git: bool
+    authority: Authority
+    goal_file: str
+    setup: str | None
+    artifacts: Sequence[str]
+    writable: Sequence[Path]
+    _tiers: dict[str, Tier] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    @property
+    def folder(self) -> Path:
+        return self.root / self.prefix
+
+    @property
+    def goal_path(self) -> str:
+        return self.path(self.goal_file)
+
+    def name(self, path: str) -> str:
+        if path.startswith(self.prefix):
+            return path.removeprefix(self.prefix)
+        return posixpath.relpath(f"/{path}", f"/{self.prefix}")
+
+    def path(self, name: str) -> str:
+        path = posixpath.normpath(posixpath.join(self.prefix, name))
+        if {"", ".", "..", ".git"} & set(path.lower().split("/")):
+            raise ConfigError(f"{name!r} is not a file of {self.root}. Give a path inside it.")
+        return path
+
+    def changes(self, candidate: Candidate) -> dict[str, File]:
+        """The candidate's files, by path."""
+        return {self.path(name): file for name, file in files(candidate).items()}
+
+    def tier(self, path: str) -> Tier:
+        """The tier of a file, or of a folder if `path` ends in a slash."""
+        if path not in self._tiers:
+            self._tiers[path] = self.authority.tier(self.name(path), is_file=True)
+        return self._tiers[path]
+
+    def is_held_out(self, path: str) -> bool:
+        return bool(self.authority.held_out) and self.tier(path) is Tier.HELD_OUT
+
+    def may_change(self, path: str) -> bool:
+        """Whether some kind of trial can hold its own version of the file."""
+        return self.tier(path) not in (Tier.FROZEN, Tier.HELD_OUT) and path != self.goal_path

@@ -1,0 +1,72 @@
+"""Makes commands in a checkout use its code, where they would reach for the user's tree."""
+
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+_SEARCH_PATHS = ("PATH", "PYTHONPATH", "NODE_PATH", "LD_LIBRARY_PATH", "VIRTUAL_ENV")
+_UV_PROJECT_FILES = ("pyproject.toml", "uv.lock")
+
+
+@dataclass(frozen=True)
+class Redirection:
+    root: Path
+    tree: Path
+    store: Path
+    hook: Path
+    """The folder that holds our `sitecustomize`."""
+
+    @classmethod
+    def install(cls, root: Path, tree: Path, store: Path, beside: Path) -> "Redirection":
+        hook = beside / "fitness-redirect"
+        hook.mkdir(exist_ok=True)
+        shutil.copyfile(Path(__file__).with_name("redirect_hook.py"), hook / "sitecustomize.py")
+        return cls(root, tree, store, hook)
+
+    def variables(self) -> dict[str, str]:
+        moved = {
+            name: os.pathsep.join(map(self._twin, os.environ[name].split(os.pathsep)))
+            for name in _SEARCH_PATHS
+            if os.environ.get(name)
+        }
+        python_path = os.pathsep.join(filter(None, (str(self.hook), moved.get("PYTHONPATH"))))
+        return {
+            **{name: value for name, value in moved.items() if value != os.environ[name]},
+            "PYTHONPATH": python_path,
+            "PYTHONDONTWRITEBYTECODE": "1",
+            "FITNESS_ROOT": str(self.root),
+            "FITNESS_CHECKOUT": str(self.tree),
+            "FITNESS_STORE": str(self.store),
+        }
+
+    def command(self, command: str | Sequence[str]) -> str | Sequence[str]:
+        """With absolute paths into the project moved, and our hook kept on the PYTHONPATH."""
+        if not isinstance(command, str):
+            return [self._twin(os.fspath(word)) for word in command]
+        root, store = re.escape(str(self.root)), re.escape(str(self.store))
+        in_project = rf"""(?<![\w./-])(?!{store}){root}(?=[/\s"':;]|$)"""
+        command = re.sub(in_project, lambda _: str(self.tree), command)
+        hook = shlex.quote(str(self.hook)) + os.pathsep
+        return re.sub(r"(?<![\w'\"$])PYTHONPATH=", lambda found: found[0] + hook, command)
+
+    def _twin(self, entry: str) -> str:
+        path = Path(entry)
+        if not path.is_relative_to(self.root) or path.is_relative_to(self.store):
+            return entry
+        twin = self.tree / path.relative_to(self.root)
+        return str(twin) if twin.exists() else entry
+
+
+def uv_variables(
+    folder: Path, tree: Path, changed: Collection[str], scratch: Path
+) -> dict[str, str]:
+    """`uv run` would install the checkout into the environment that it finds, which is not ours."""
+    if any(os.path.basename(path) in _UV_PROJECT_FILES for path in changed):
+        return {"UV_PROJECT_ENVIRONMENT": str(scratch / "uv-environment")}
+    named = os.environ.get("UV_PROJECT_ENVIRONMENT") or ".venv"
+    around = [place for place in (folder, *folder.parents) if place.is_relative_to(tree)]
+    return {"UV_NO_SYNC": "1"} if any((place / named).exists() for place in around) else {}

@@ -1,0 +1,92 @@
+"""Runs as `sitecustomize` in every Python that starts in a checkout.
+
+A package installed with `pip install -e` is imported from the user's tree, through a `.pth` file
+or a finder. This sends those imports to the checkout. It runs on the project's interpreter,
+which may be old, and can use only the standard library.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from importlib.machinery import ModuleSpec, PathFinder
+
+TYPE_CHECKING = False  # importing typing would slow every start
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from types import ModuleType
+
+
+class Redirect:
+    def __init__(self, root: str, checkout: str, store: str) -> None:
+        self._root, self._checkout, self._store = root, checkout, store
+        self._twins: dict[str, str] = {}
+
+    def twin(self, path: str) -> str:
+        """The same place in the checkout, unless that is only a link back, as `.venv` is."""
+        if not isinstance(path, str) or not os.path.isabs(path):
+            return path
+        if path not in self._twins:
+            real = os.path.realpath(path)
+            twin = self._checkout + real[len(self._root) :]
+            moves = _is_in(real, self._root) and not _is_in(real, self._store)
+            moves = moves and not _is_in(real, os.path.realpath(sys.prefix), unless=self._root)
+            moves = moves and _is_in(os.path.realpath(twin), self._checkout)
+            self._twins[path] = twin if moves else path
+        return self._twins[path]
+
+    def move_search_path(self) -> None:
+        moved = [self.twin(entry) for entry in sys.path]
+        if moved != sys.path:
+            sys.path[:] = moved
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if path is None:
+            self.move_search_path()
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+            if spec:
+                # Submodules are looked for in their package's folder, which has been moved.
+                return self._moved(spec) if path is None or finder is not PathFinder else spec
+        return None
+
+    def _moved(self, spec: ModuleSpec) -> ModuleSpec:
+        if not spec.has_location or not spec.origin:
+            if isinstance(spec.submodule_search_locations, list):
+                spec.submodule_search_locations = [*map(self.twin, spec.submodule_search_locations)]
+            return spec
+        folder, file = os.path.split(spec.origin)
+        twin = os.path.join(self.twin(folder), file)
+        if twin == spec.origin:
+            return spec
+        from importlib.util import spec_from_file_location
+
+        moved = spec_from_file_location(spec.name, twin) if os.path.exists(twin) else None
+        if moved is None:
+            raise ModuleNotFoundError(f"No module named {spec.name!r}", name=spec.name)
+        return moved
+
+
+def _is_in(path: str, folder: str, unless: str = "") -> bool:
+    """Whether `path` is in `folder`, unless that folder holds all of `unless` too."""
+    inside = (path + os.sep).startswith(folder.rstrip(os.sep) + os.sep)
+    return inside and not (unless and _is_in(unless, folder))
+
+
+def _run_next_sitecustomize() -> None:
+    """Ours has taken the place of any that the interpreter has of its own."""
+    others = [entry for entry in sys.path if os.path.basename(entry) != "fitness-redirect"]
+    spec = PathFinder.find_spec("sitecustomize", others)
+    if spec and spec.loader:
+        from importlib.util import module_from_spec
+
+        spec.loader.exec_module(module_from_spec(spec))
+
+
+if __name__ == "sitecustomize" and "FITNESS_CHECKOUT" in os.environ:
+    _redirect = Redirect(*(os.environ[f"FITNESS_{key}"] for key in ("ROOT", "CHECKOUT", "STORE")))
+    _redirect.move_search_path()
+    sys.meta_path.insert(0, _redirect)
+    _run_next_sitecustomize()

@@ -1,0 +1,194 @@
+"""Sites in a checkout: one in which an agent edits, and one in which a candidate is measured."""
+
+import os
+import stat
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pathspec import GitIgnoreSpec
+
+from fitness.core.authority import Tier
+from fitness.core.candidate import DELETED, Candidate, File, files, parameters
+from fitness.core.limits import MAX_CHANGE_BYTES
+from fitness.core.proposal import ProposalFailed
+from fitness.core.protocols import Completed
+from fitness.core.values import one_line
+from fitness.system.repository.blobs import Blobs
+from fitness.system.repository.checkout import Checkout
+from fitness.system.repository.disk import git_mode, is_storable, read_content, remove
+from fitness.system.repository.entries import FOLDER, Entry
+from fitness.system.repository.history import History
+from fitness.system.repository.outputs import Outputs
+from fitness.system.repository.project import Project
+from fitness.system.repository.redirect import Redirection
+from fitness.system.site import LocalSite
+
+_IMPORTABLE = (".py", ".pyc", ".pth", ".so")
+_TEST_SETTINGS = (
+    "pytest.ini",
+    ".pytest.ini",
+    "pytest.toml",
+    "tox.ini",
+    "setup.cfg",
+    "pyproject.toml",
+)
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A checkout that holds one candidate, and the means to run commands in it."""
+
+    project: Project
+    checkout: Checkout
+    history: History
+    contents: Mapping[str, Entry]
+    local: LocalSite
+    redirection: Redirection
+
+
+class _CheckoutSite:
+    def __init__(self, prepared: Prepared) -> None:
+        self._prepared = prepared
+        self._project, self._checkout = prepared.project, prepared.checkout
+        self.candidate: Candidate = prepared.local.candidate
+        self.folder: Path = prepared.local.folder
+        self.scratch: Path = prepared.local.scratch
+
+    def run(
+        self,
+        command: str | Sequence[str],
+        *,
+        env: Mapping[str, str] | None = None,
+        stdin: str | bytes = "",
+        timeout: float | None = None,
+    ) -> Completed:
+        return self._prepared.local.run(command, env=env, stdin=stdin, timeout=timeout)
+
+
+class EditSite(_CheckoutSite):
+    def __init__(
+        self,
+        prepared: Prepared,
+        blobs: Blobs,
+        as_change: Callable[[str, File], File | None],
+        counts: Callable[[str], bool],
+    ) -> None:
+        """`counts` tells whether a change to a path belongs in a candidate."""
+        super().__init__(prepared)
+        self._blobs, self._as_change, self._counts = blobs, as_change, counts
+        self._shown = dict(self._checkout.marks)
+
+    def snapshot(self) -> dict[str, Any]:
+        """The whole candidate that the checkout now holds."""
+        self._checkout.notice()
+        shown, now = self._shown, self._checkout.marks
+        touched = {path for path, mark in now.items() if shown.get(path) != mark}
+        paths = sorted(filter(self._counts, touched | (shown.keys() - now.keys())))
+        present = [path for path in paths if path in now and is_storable(now[path][0])]
+        refuse_oversize({self._project.name(p): self._size(p) for p in present})
+        with self._blobs.writer() as add:
+            found = dict.fromkeys(paths, DELETED) | {p: self._file(p, add) for p in present}
+        changes = files(self.candidate)
+        for path, file in found.items():
+            before = self._prepared.contents.get(path, FOLDER)
+            if before == (FOLDER if file == DELETED else Entry(file.mode, file.blob)):
+                continue
+            changes.pop(name := self._project.name(path), None)
+            if change := self._as_change(path, file):
+                changes[name] = change
+        return parameters(self.candidate) | changes
+
+    def _size(self, path: str) -> int:
+        return os.lstat(self._checkout.tree / path).st_size
+
+    def _file(self, path: str, add: Callable[[bytes], str]) -> File:
+        place, st_mode = self._checkout.tree / path, self._checkout.marks[path][0]
+        mode = git_mode(st_mode)
+        if stat.S_ISREG(st_mode):
+            # Git knows only the executable bit, but any chmod of a frozen file is a change to it.
+            repermissioned = path in self._shown and self._shown[path][0] != st_mode
+            if repermissioned and not self._project.may_change(path):
+                mode = f"{st_mode:o}"
+            if not st_mode & stat.S_IRUSR:
+                place.chmod(stat.S_IMODE(st_mode) | stat.S_IRUSR)
+        return File(mode, add(read_content(place)))
+
+
+class MeasureSite(_CheckoutSite):
+    """Looks over the checkout after every command, so that each finds the true frozen files."""
+
+    def __init__(self, prepared: Prepared, outputs: Outputs, purpose: str) -> None:
+        super().__init__(prepared)
+        self._outputs, self._purpose = outputs, purpose
+        self._artifacts = GitIgnoreSpec.from_lines(self._project.artifacts)
+        self._damaged: set[str] = set()
+
+    def run(
+        self,
+        command: str | Sequence[str],
+        *,
+        env: Mapping[str, str] | None = None,
+        stdin: str | bytes = "",
+        timeout: float | None = None,
+    ) -> Completed:
+        if self._damaged:
+            self._checkout.sync(self._prepared.contents, lambda path: path not in self._damaged)
+        command = self._prepared.redirection.command(command)
+        try:
+            completed = super().run(command, env=env, stdin=stdin, timeout=timeout)
+        finally:
+            written = self._checkout.notice()
+        bytecode = {path for path in written if self._is_bytecode(path)}
+        written = [path for path in written if path not in bytecode]
+        if not files(self.candidate):
+            self._outputs.learn(self._purpose, written)
+        tampered = list(filter(self._is_guarded, written))
+        self._damaged = {*tampered, *bytecode}
+        if tampered and self._outputs.are_known(self._purpose):
+            return self._voided(completed, tampered)
+        return completed
+
+    def _is_bytecode(self, path: str) -> bool:
+        return "__pycache__" in path.split("/") and path not in self._prepared.contents
+
+    def _is_guarded(self, path: str) -> bool:
+        if path in self._outputs or self._artifacts.match_file(self._project.name(path)):
+            return False
+        if self._project.tier(path) is Tier.EDITABLE:
+            return False
+        if path in self._prepared.contents:
+            return True
+        # A new file is the command's own business, unless Python would load it by itself.
+        folder, _, name = path.removesuffix("/__init__.py").rpartition("/")
+        loads = path.endswith(_IMPORTABLE) or name in _TEST_SETTINGS
+        return loads and folder in self._code_folders
+
+    @cached_property
+    def _code_folders(self) -> set[str]:
+        modules = (path for path in self._prepared.contents if path.endswith(".py"))
+        return {path.rpartition("/")[0] for path in (*modules, self._project.goal_path)}
+
+    def _voided(self, completed: Completed, tampered: list[str]) -> Completed:
+        """A failure, without the result files and output that the command left."""
+        for parent, _, names in os.walk(self.scratch):
+            for name in names:
+                remove(os.path.join(parent, name))
+        names = [self._project.name(p) for p in tampered if not self._project.is_held_out(p)]
+        words = (
+            f"The candidate's code changed frozen files as it ran: {one_line(', '.join(names))}. "
+            "If they are outputs, list them under [measure] artifacts.\n"
+        )
+        return replace(completed, returncode=completed.returncode or 1, stdout="", stderr=words)
+
+
+def refuse_oversize(sizes: Mapping[str, int]) -> None:
+    if (total := sum(sizes.values())) > MAX_CHANGE_BYTES:
+        largest = max(sizes, key=sizes.__getitem__)
+        raise ProposalFailed(
+            f"the changed files hold {total / 1e6:,.0f} MB, over the limit of "
+            f"{MAX_CHANGE_BYTES / 1e6:.0f} MB; the largest is {one_line(largest)}. Leave generated "
+            "data out of the change, or have git ignore it."
+        )
