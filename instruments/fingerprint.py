@@ -7,7 +7,7 @@ import inspect
 import os
 import sysconfig
 from collections.abc import Iterator
-from functools import cache, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -18,34 +18,41 @@ _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 
 
 def fingerprint_function(function: object) -> str:
-    parts: list[str] = []
+    parts = set()
     pending, seen = [function], {}
     while pending:
         item = pending.pop()
         if id(item) not in seen:
             seen[id(item)] = item
             part, callees = _describe(item, outermost=item is function)
-            parts.append(part)
+            parts.add(part)
             pending += callees
-    return digest(parts)
+    return digest(sorted(parts - {""}))
 
 
 def _describe(item: Any, *, outermost: bool) -> tuple[str, list[object]]:
+    """What `item` itself adds to the hash, and the code that it leads to."""
     if isinstance(item, partial):
         arguments = (*item.args, *item.keywords.values())
         text = _literal((item.args, tuple(sorted(item.keywords.items()))))
         return text, [item.func, *filter(callable, arguments)]
     if isinstance(item, MethodType):
-        return "method", [item.__func__, type(item.__self__)]
+        return "", [item.__func__, item.__self__]
     if isinstance(item, FunctionType):
-        if not outermost and _is_library(item.__code__.co_filename):
-            return item.__qualname__, _wrapped(item)
+        name = "" if outermost else item.__qualname__
+        if name and _is_library(item.__code__.co_filename):
+            return name, _wrapped(item)
         defaults = (*(item.__defaults__ or ()), *(item.__kwdefaults__ or {}).values())
         callees = [*filter(callable, (*defaults, *_named_by(item))), *_wrapped(item)]
-        return _code_facts(item.__code__)[0] + _literal(defaults), callees
-    if isinstance(item, type):
-        return item.__qualname__, list(_methods(item))
-    return item.__name__ if inspect.isbuiltin(item) else "object", [type(item), *_wrapped(item)]
+        return name + _code_facts(item.__code__)[0] + _literal(defaults), callees
+    if isinstance(item, type) or inspect.isbuiltin(item):
+        return item.__name__, list(_methods(item)) if isinstance(item, type) else []
+    # An object adds nothing of its own, since it may be a model that is loaded on the first call.
+    methods = list(_methods(type(item)))
+    fields = tuple(getattr(item, "__dict__", {}).values()) if methods else ()
+    is_frozen = getattr(getattr(type(item), "__dataclass_params__", None), "frozen", False)
+    functions = (field for field in fields if isinstance(field, FunctionType | partial))
+    return _literal(fields) if is_frozen else "", [*methods, *_wrapped(item), *functions]
 
 
 def _wrapped(item: object) -> list[object]:
@@ -75,6 +82,8 @@ def _methods(cls: type) -> Iterator[FunctionType]:
                 member = member.__func__
             elif isinstance(member, property):
                 member = member.fget
+            elif isinstance(member, cached_property):
+                member = member.func
             if isinstance(member, FunctionType) and not _is_library(member.__code__.co_filename):
                 yield member
 

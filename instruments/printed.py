@@ -1,5 +1,6 @@
 """Finds named values in what a program printed."""
 
+import csv
 import json
 import re
 import unicodedata
@@ -15,10 +16,12 @@ from fitness.system.output import plain_text
 
 _LOOKS_PER_WORD = 1_000
 """How many of the last lines are read, and how many of the last that mention each metric."""
-_LONGEST_LINE = 4_000
+_CHARACTERS_PER_WORD = 200_000
+_REACH = 2_000
+"""Of a longer line, this many characters on either side of a mention are read."""
 
 _SEPARATOR = re.compile(r"(?P<clock>(?<![\w@.])\d\d?(?::\d\d)++)|[:=：]>?+|->|→|\.{3,}+")
-_CELL_GAP = re.compile(r"[|│┃;\t]")
+_DELIMITERS = ("|", "\t", ";", ",")
 _DECORATION = " \t*`'\"{}#>•-–—|│┃,;.✓✔✗✘✅❌"
 _PREAMBLE = re.compile(
     r"^(?:\[[^\]]{0,80}+\]|[\W\d]*\W|(?:info|debug|final|results?|epoch|step|iter)\s)*+",
@@ -81,17 +84,19 @@ def _places(text: str, spans: JsonSpans, wanted: Sequence[str]) -> list[tuple[in
     )
     places = set()
     for pattern in map(re.compile, (r"\S", *mentions)):
-        before = len(text)
+        before, budget = len(text), _CHARACTERS_PER_WORD
         for _ in range(_LOOKS_PER_WORD):
-            if (hit := pattern.search(backwards, len(text) - before)) is None:
+            if budget < 0 or (hit := pattern.search(backwards, len(text) - before)) is None:
                 break
             at = len(text) - hit.end()
             before, end, is_json = spans.around(at)
+            start = before
             if not is_json:
                 before = max(before, text.rfind("\n", before, at) + 1)
-                line_end = text.find("\n", at, end)
-                end = min(end, len(text)) if line_end < 0 else line_end
-            places.add((before if is_json else max(before, end - _LONGEST_LINE), end, is_json))
+                start, end = max(before, at - _REACH), min(end, at + _REACH, len(text))
+                end = line_end if (line_end := text.find("\n", at, end)) >= 0 else end
+                budget -= end - start
+            places.add((start, end, is_json))
     return sorted(places)
 
 
@@ -107,11 +112,10 @@ def _in_json(piece: str) -> Iterator[Finding]:
 def _in_line(line: str) -> list[Finding]:
     if line.count("{") > 1:
         return []  # nested, but not JSON: an inner name would pass for an outer one
-    bare = QUANTITY.match(line)
-    if bare and not line[bare.end() :].strip(")]*`'\"") and is_known_unit(bare["unit"] or ""):
+    if _is_value(line):
         # A closing "passed" is a remark, while "nan" is a result.
-        is_remark = bare["word"] and not re.match("nan|inf|true|false", bare["word"].lower())
-        return [] if is_remark else [Finding("", line, Rank.LOOSE)]
+        is_result = re.search(r"\d|nan|inf|true|false", line.lower())
+        return [Finding("", line, Rank.LOOSE)] if is_result else []
     if line[:7].upper() in ("METRIC ", "METRIC\t"):
         return list(_pairs(line[7:], Rank.MARKED)) or _unseparated(line[7:])
     return list(_pairs(line, Rank.PLAIN)) or _unseparated(line)
@@ -150,16 +154,32 @@ def _pairs(line: str, rank: Rank) -> Iterator[Finding]:
 
 
 def _unseparated(line: str) -> list[Finding]:
-    """`name value`, `name,value` and `| name | value |`."""
-    line = line.strip(" \t|│┃")
-    for gap in re.finditer(r"[ \t,;|│┃]++", line[:200]):
-        value = QUANTITY.match(line, gap.end())
-        if value and not value["word"] and not line[value.end() :].strip(" |│┃*`\"',;"):
-            if is_known_unit(value["unit"] or ""):
-                return [Finding(line[: gap.start()].strip(_DECORATION), value[0], Rank.LOOSE)]
-        elif value and value["word"] and value.end() == len(line) and gap[0] != " ":
-            return [Finding(line[: gap.start()].strip(_DECORATION), value[0], Rank.LOOSE)]
+    """`name value`, and rows such as `name,value` and `| name | value | remark |`."""
+    for delimiter in _DELIMITERS:
+        match _cells(line, delimiter):
+            case [name, value, *rest] if _is_value(value) and not any(map(_is_value, rest)):
+                if delimiter != "," or not any(cell[:1].isdigit() for cell in rest):
+                    return [Finding(name.strip(_DECORATION), value, Rank.LOOSE)]
+    for gap in re.finditer(r"\s++(?=[-+−$.\d])", line[:200]):
+        if _is_value(value := line[gap.end() :]):
+            return [Finding(line[: gap.start()].strip(_DECORATION), value, Rank.LOOSE)]
     return []
+
+
+def _is_value(text: str) -> bool:
+    """Whether `text` is a value and nothing more, which `3 warnings` is not."""
+    value = QUANTITY.match(text)
+    if value is None or text[value.end() :].strip(")]*`'\""):
+        return False
+    return is_known_unit(value["unit"] or "")
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    line = line.replace("│", "|").replace("┃", "|").strip(" |")
+    if delimiter not in line:
+        return []
+    cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    return [cell.strip(" *") for cell in cells]
 
 
 class _Table:
@@ -168,29 +188,24 @@ class _Table:
     def __init__(self, wanted: Sequence[str]) -> None:
         self._wanted = set(map(fold_name, wanted))
         self._header: list[str] = []
-        self._gap = _CELL_GAP
+        self._delimiter = ""
 
     def row(self, line: str) -> list[Finding]:
-        if self._header:
-            cells = self._cells(line, self._gap)
-            if len(cells) == len(self._header) and any(map(QUANTITY.match, cells)):
-                return [
-                    Finding(*cell, Rank.LOOSE) for cell in zip(self._header, cells, strict=True)
-                ]
-            if any(character.isalnum() for character in line):
-                self._header = []
-        for gap in (_CELL_GAP, re.compile(","), re.compile(" {2,}")):
-            cells = self._cells(line, gap)
-            if (
-                len(cells) > 1
-                and not re.search("[:=]", line)
-                and not any(map(QUANTITY.match, cells))
-            ):
-                if self._wanted.intersection(map(fold_name, cells)):
-                    self._header, self._gap = cells, gap
+        cells = _cells(line, self._delimiter) if self._header else []
+        if len(cells) == len(self._header) and not self._names_a_metric(cells):
+            if any(map(_is_value, cells)):
+                pairs = zip(self._header, cells, strict=True)
+                return [Finding(name, cell, Rank.LOOSE) for name, cell in pairs if name]
+        elif any(map(str.isalnum, line)):
+            self._header = []
+        # One space apart, the words of any sentence would pass for a header.
+        delimiters = (*_DELIMITERS, " ") if "  " in line.strip() else _DELIMITERS
+        for delimiter in () if re.search("[:=]", line) else delimiters:
+            cells = _cells(line, delimiter)
+            if self._names_a_metric(cells) and not any(map(QUANTITY.match, cells)):
+                self._header, self._delimiter = cells, delimiter
                 break
         return []
 
-    @staticmethod
-    def _cells(line: str, gap: re.Pattern[str]) -> list[str]:
-        return [cell.strip(' "*') for cell in gap.split(line.strip(" |│┃"))]
+    def _names_a_metric(self, cells: list[str]) -> bool:
+        return not self._wanted.isdisjoint(map(fold_name, cells))

@@ -142,7 +142,7 @@ def test_a_function_that_cannot_be_sent_says_what_to_do():
 
 SOURCE = """
 import functools
-calls, seen = 0, []
+calls, seen, model = 0, [], None
 @functools.cache
 def helper(x, power=2):
     return x ** power if x in {"p", "q", "r"} else 10
@@ -153,7 +153,8 @@ class Scorer:
     def extra(self):
         return 20
 def outer(c, scale, scorer=Scorer()):
-    global calls
+    global calls, model
+    model = model or Scorer()
     calls += 1
     seen.append(c)
     return (lambda: scale * scorer(c) + 30)()
@@ -170,6 +171,14 @@ def fingerprint(source):
 )
 def test_any_edit_to_the_code_changes_the_fingerprint(edit):
     assert fingerprint(SOURCE.replace(*edit)) != fingerprint(SOURCE)
+
+
+def test_the_settings_of_a_frozen_object_are_part_of_it():
+    source = (
+        "import dataclasses\n@dataclasses.dataclass(frozen=True)\nclass Scorer:\n k: int\n"
+        " def __call__(self, c): return self.k\nmeasure = Scorer(%d)"
+    )
+    assert fingerprint(source % 1) == fingerprint(source % 1) != fingerprint(source % 2)
 
 
 def test_the_fingerprint_ignores_state_lines_and_the_process():

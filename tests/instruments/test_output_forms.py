@@ -64,6 +64,10 @@ def parse(text, *names, fitness=None, reader=None):
         ("score 5", "score", 5),
         ("name;value\nscore;5", "score", 5),
         ("| score | 5 |", "score", 5),
+        ("score,5,good", "score", 5),
+        ("score;0,5", "score", 0.5),
+        ("loss   acc\n0.2    0.8", "acc", 0.8),
+        ('loss,acc,\nnats,share,\n"1,234.5",0.8,', "loss", 1234.5),
         ("score -> 5", "score", 5),
         ("loss,acc\n0.9,0.1\n0.2,0.8", "acc", 0.8),
         ("| loss | acc |\n|---|---|\n| 0.2 | 0.8 |", "loss", 0.2),
@@ -102,6 +106,7 @@ def test_forms(text, name, value):
         ("1,234", "thousands separator"),
         ('{"x": "1,234"}', "thousands separator"),
         ("x: 1 234", "ambiguous"),
+        ("x,12,5", "missing"),
         ("x: 1.2.3", "not one number"),
         ("x: 1:30", "minutes or hours"),
         ("x: 2027-01-02", "missing"),
@@ -163,7 +168,7 @@ def test_other_numbers_are_recorded_and_cost_survives_a_failure():
     assert printed_numbers('{"p": {"q": 1}}\nTotal: 4 / 5') == {"p.q": 1, "Total": 4}
 
 
-@pytest.mark.parametrize("line", ["a: 5", "METRIC a=5", '{"a": 5}'])
+@pytest.mark.parametrize("line", ["a: 5", "a: 5 " + "x" * 9000, "METRIC a=5", '{"a": 5}'], ids=len)
 def test_a_value_is_found_far_above_the_end(line):
     assert parse(f"{line}\n" + "cleaning up\n" * 3000, "a").metrics["a"] == 5
 

@@ -1,0 +1,103 @@
+"""What measuring costs: `python benchmarks/measuring.py`. Run it on a quiet machine."""
+
+import os
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from fitness.core.composite import Fitness
+from fitness.core.errors import BrokenEnvironment
+from fitness.core.limits import MAX_OUTPUT_BYTES
+from fitness.core.metric import Metric
+from fitness.instruments.adapt import as_instrument
+from fitness.instruments.output_reader import OutputReader
+from fitness.system.process import run_process
+from fitness.system.sandbox import Confinement, choose_sandbox
+from fitness.system.value_workspace import ValueWorkspace
+
+FITNESS = Fitness({"score": Metric(worst=0, best=1)})
+HOSTILE = [
+    "score=1 " * 400 + "\n",
+    '{"a":',
+    '{"a":1}\n',
+    '{"\n',
+    "score: 1 ",
+    "1,",
+    "a:",
+    "y\n",
+    "\x1b[",
+    "\0a",
+    "://a:",
+]
+
+
+def report(label: str, action: Callable[[], object], repeats: int) -> None:
+    action()
+    seconds = []
+    for _ in range(repeats):
+        started = time.perf_counter()
+        action()
+        seconds.append(time.perf_counter() - started)
+    print(f"{label:<44}{statistics.median(seconds) * 1000:10.3f} ms")
+
+
+def reading(measure: str | Callable[..., float], timeout: float | None) -> Callable[[], None]:
+    instrument, workspace = as_instrument(measure, "measure"), ValueWorkspace()
+
+    def read() -> None:
+        with workspace.materialize({"x": 0.5}) as site:
+            if error := instrument.read(site, 0, FITNESS, timeout).error:
+                raise RuntimeError(error)
+
+    return read
+
+
+def overheads(folder: Path) -> None:
+    report("function reading", reading(lambda c: c["x"], None), 2000)
+    report("function reading with a timeout", reading(lambda c: c["x"], 60), 200)
+    report("command reading (echo)", reading("echo score: {x}", 60), 200)
+    report("subprocess.run, for comparison", partial(subprocess.run, "true", shell=True), 200)
+    report("run_process", partial(run_process, "true", cwd=folder), 200)
+    for name in ("bubblewrap", "landlock", "seatbelt"):
+        os.environ["FITNESS_SANDBOX"] = name
+        try:
+            confinement = Confinement(choose_sandbox(), [folder], throwaway_caches=True)
+        except BrokenEnvironment:
+            continue
+        confined = partial(run_process, "true", cwd=folder, confinement=confinement)
+        report(f"run_process under {name}", confined, 50)
+    for number in range(100):
+        (folder / f"m{number}.py").write_text(f"import os, m{number + 1}\n")
+    time.sleep(0.1)
+    report(
+        "fingerprint of 100 modules",
+        ValueWorkspace(folder, watched=["python m0.py"]).fingerprint,
+        50,
+    )
+
+
+def floods() -> None:
+    def peak_mb() -> float:
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        return peak / (1e6 if sys.platform == "darwin" else 1e3)
+
+    before, started = peak_mb(), time.process_time()
+    reading("yes 'step 1 loss=0.5' | head -c 1000000000; echo; echo score: 1", None)()
+    spent = time.process_time() - started
+    print(f"1 GB of output: {spent:.1f} s of CPU, {peak_mb() - before:.0f} MB more memory")
+    for piece in HOSTILE:
+        text, started = piece * (MAX_OUTPUT_BYTES // len(piece)), time.process_time()
+        OutputReader().read([text], FITNESS, 0, 0.0, "")
+        print(f"16 MB of {piece[:10]!r:<16}{time.process_time() - started:6.1f} s of CPU")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as temporary:
+        overheads(Path(temporary))
+    floods()
