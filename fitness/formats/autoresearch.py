@@ -48,7 +48,7 @@ def read_program(project: Project, plan: Plan) -> None:
     plan.command = Counter(launches).most_common(1)[0][0]
     sentences = prose(blocks)
     about = [sentence for sentence in sentences if metric in bare(sentence)]
-    _set_metric(plan, path, metric, direction_in_prose(about) or direction_in_prose(sentences))
+    _set_metric(plan, path, metric, direction_in_prose([*about, *sentences], [metric]))
     if limit := re.search(r"exceeds (\d{1,3}) minutes", text):
         plan.timeout = f"{max(int(limit[1]), 1)}m"
     edited = [

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 
 from fitness.core.values import one_line
 from fitness.formats.goal_md_catalog import read_catalog
@@ -18,9 +19,9 @@ _COMMAND_HEADINGS = (
 _STOP_HEADINGS = r"stop|converge|\bexit|terminat|done when|success criteria|\bmode\b|budget"
 _SHELLS = ("", "bash", "sh", "shell", "zsh", "console", "shell-session", "text")
 _RUNNER = re.compile(
-    r"(?:\w+=\S* +)*(?:\./|[\w.-]+/\S+|[\w.-]+\.(?:sh|py)\b|(?:bash|sh|zsh|python[\d.]*|uvx?|poetry|"
+    r"(?:\w+=\S* +)*(?:\./|[\w.-]+/\S+|[\w.-]+\.(?:sh|py)\b|(?:bash|sh|zsh|python[\d.]*|uvx?|"
     r"pytest|node|npm|npx|pnpm|yarn|bun|deno|tsx|make|just|cargo|go|ruby|bundle|php|dotnet|swift|"
-    r"docker|Rscript|julia|mvn|gradle|mix|cd) )"
+    r"poetry|docker|Rscript|julia|mvn|gradle|mix|cd) )"
 )
 _PREPARES = re.compile(r"(?:cd|export|source|\.|set) |\w+=\S*$|.*\b(?:build|compile)\b")
 _AS_JSON = re.compile(r"(?:--json\b|--(?:format|output)[= ]json\b|(?<!\S)-o json\b)")
@@ -32,11 +33,14 @@ _STOPS = {
     "patience": rf"(\d{{1,6}})\+? (?:consecutive|straight|successive)\b"
     rf"|(\d{{1,6}})\+? {_STEP} (?:in a row|(?:with |yield |produce )?{_NO_GAIN})"
     rf"|no (?:\w+ )?(?:improvement|progress|gain) (?:for|in|after|over) (\d{{1,6}})",
-    "trials": rf"(\d{{1,6}}) (?:total )?{_STEP}\b|\bmax\w* (?:number of )?{_STEP}\W{{1,4}}(\d{{1,6}})",
-    "time": r"(\d{1,4}(?:\.\d+)? ?(?:hours?|h|minutes?))\b(?: have| has| of \w+)? (?:elapsed|passed)"
+    "trials": rf"(\d{{1,6}}) (?:total )?{_STEP}\b"
+    rf"|\bmax\w* (?:number of )?{_STEP}\W{{1,4}}(\d{{1,6}})",
+    "time": r"(\d{1,4}(?:\.\d+)? ?(?:hours?|h|minutes?))\b"
+    r"(?: have| has| of \w+)? (?:elapsed|passed)"
     r"|(?:after|budget\W{1,3}(?:of )?) ?(\d{1,4}(?:\.\d+)? ?(?:hours?|h))\b",
 }
-_REFERENCES = """Split mode judges a change to the instrument by references: folders of files, laid over the
+_REFERENCES = """\
+Split mode judges a change to the instrument by references: folders of files, laid over the
 project, whose right reading you know. Add a good and a bad one, then set mode = "split".
 [[instrument.references]]
 overlay = "references/known_bad"
@@ -161,7 +165,7 @@ def _constraints(blocks: Sequence[Block]) -> list[str]:
 
 
 def _read_guards(blocks: Sequence[Block], plan: Plan) -> None:
-    for above, block in zip(blocks, blocks[1:], strict=False):
+    for above, block in pairwise(blocks):
         is_guard = re.match(r"(?i)guards?\b|must (?:always )?pass", plain(above.text))
         if not (is_guard and block.kind == "code" and block.language in _SHELLS):
             continue

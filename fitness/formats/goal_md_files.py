@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from pathspec import GitIgnoreSpec
+
 from fitness.formats.outline import Block, bare, code_spans, plain, under
 from fitness.formats.plan import Plan
 from fitness.formats.project import Project
@@ -41,8 +43,7 @@ def read_file_map(blocks: Sequence[Block], project: Project, plan: Plan) -> None
             tier = "instrument"
         if tier not in plan.files:
             left_out.setdefault(tier, []).append(path)
-        if tier in plan.files or tier == "evidence":
-            plan.place("frozen" if tier == "evidence" else tier, path)
+        plan.place(tier if tier in plan.files else "frozen", path)
     _yield_to_exceptions(plan, left_out.get("evidence", []))
     reasons = {
         "evidence": "Frozen, though GOAL.md calls them editable, since the score rests on them",
@@ -88,6 +89,7 @@ def _paths(cell: str) -> list[str]:
 def _unbraced(path: str) -> list[str]:
     """Gitignore patterns have no `{a,b}`, and a name in angle brackets stands for any."""
     path = re.sub(r"<[^<>]*>", "*", path)
+    path = re.sub(r"(?<=/)\[([\w.]+)\](?=[/.])", r"\\[\1\\]", path)  # A route, as in app/[id]/.
     if not (braces := re.search(r"\{([^{}]*,[^{}]*)\}", path)):
         return [path]
     return [path.replace(braces[0], option) for option in braces[1].split(",")]
@@ -102,8 +104,6 @@ def _tier(role: str, permission: str | None) -> str:
 
 def _yield_to_exceptions(plan: Plan, evidence: Sequence[str]) -> None:
     """`src/: No` beside `src/a.py: Yes` allows the one file, but a frozen pattern would win."""
-    from pathspec import GitIgnoreSpec
-
     allowed = [path for tier, paths in plan.files.items() if tier != "frozen" for path in paths]
     for pattern in plan.files["frozen"][:200]:
         covered = GitIgnoreSpec.from_lines([pattern]).match_files(allowed)

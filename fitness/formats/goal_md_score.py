@@ -3,36 +3,41 @@
 import math
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from fitness.core.values import one_line
 from fitness.formats.outline import Block, bare, prose, under
 from fitness.formats.plan import Plan
 from fitness.formats.project import Project
-from fitness.formats.vocabulary import Direction, direction_of_name, fold
+from fitness.formats.vocabulary import Direction, direction_of_name, fold, stated_direction
 
 NUMBER = r"(?<![\w.,])\d{1,12}(?:,\d{3})*(?:\.\d{1,9})?"
 SCORE_HEADINGS = r"fitness|metric|scor(?:e|ing)|objective|component|weight"
 _TOTALS = ("score", "total", "total_score", "overall", "composite", "fitness")
-_LOWER = r"(?:lower|smaller|less|fewer)(?: \w+){0,2} (?:is|are|=) better|\bminimi[sz]e\b|\blowest\b"
-_HIGHER = r"(?:higher|larger|more)(?: \w+){0,2} (?:is|are|=) better|\bmaximi[sz]e\b|\bhighest\b"
-_REACHES = r"(?:>=|≥|>|<=|≤|<|==?|reaches|hits|is at least|at least|exceeds|drops to|falls to|of)"
+_BETTER = re.compile(
+    r"(?i)\b(lower|smaller|less|fewer|higher|larger|more)(?: \w+){0,2}[ -](?:is|are|=)[ -]better"
+)
+_REACHES = r"(?:>=|≥|>|<=|≤|<|==?|reaches|hits|is at least|at least|exceeds|drops to|falls to)"
+
+
+class _Target(NamedTuple):
+    value: float
+    out_of: float | None
+    direction: Direction | None
 
 
 def as_number(text: str) -> float:
     return float(text.replace(",", ""))
 
 
-def direction_in_prose(texts: Sequence[str]) -> Direction | None:
-    """The first statement of which way is better. `Lower is better` outranks `minimize`."""
-    for loosely in (False, True):
-        for text in texts:
-            lower, higher = (
-                re.search(pattern if loosely else pattern.split(r"|\b")[0], text, re.IGNORECASE)
-                for pattern in (_LOWER, _HIGHER)
-            )
-            if lower or higher:
-                first = lower and (not higher or lower.start() < higher.start())
-                return "minimize" if first else "maximize"
+def direction_in_prose(texts: Sequence[str], names: Sequence[str]) -> Direction | None:
+    """From `lower is better`, or else from an aim such as `minimize the score`."""
+    subject = "|".join(map(re.escape, names))
+    verbs = "minimi[sz]e|maximi[sz]e|get the (?:low|high)est"
+    aim = rf"(?i)\b({verbs}) (?:[\w-]+ ){{0,2}}(?:{subject})\b"
+    for pattern in (_BETTER, re.compile(aim)):
+        if found := next(filter(None, (pattern.search(bare(text)) for text in texts)), None):
+            return stated_direction(found[1].split()[-1])
     return None
 
 
@@ -59,8 +64,10 @@ def read_score(
     defined = [n for text in formulas for n in re.findall(r"(?m)^ *([A-Za-z_]\w*) *= ", text)]
     documented = _documented_keys(section)
     name = _printed_name([*defined[-1:], *_TOTALS], documented, project, plan)
-    target, stated_most, falls = _target([*conditions, *prose(section)], [name, *defined[-1:]])
-    direction = direction_in_prose(prose(section)) or falls or direction_of_name(name)
+    names = [name, *defined[-1:], "score"]
+    stated = _target(conditions, prose(section), names)
+    direction = _direction(blocks, names, stated)
+    target, stated_most = stated[:2] if stated else (None, None)
     parts = components(blocks)
     if parts:
         plan.comments["metrics"] = f"Its components: {', '.join(parts)}."
@@ -119,27 +126,37 @@ def _printed_name(
 
 
 def _target(
-    texts: Sequence[str], names: Sequence[str]
-) -> tuple[float | None, float | None, Direction | None]:
-    """The target, the maximum that it is stated out of, and whether it is one to get under."""
-    subject = "|".join(map(re.escape, [*names, "score", "total", "fitness"]))
+    conditions: Sequence[str], texts: Sequence[str], names: Sequence[str]
+) -> _Target | None:
+    subject = "|".join(map(re.escape, [*names, "total", "fitness"]))
     amount = rf"({NUMBER})(?: ?/ ?({NUMBER})|(%))?"
-    patterns = (
-        rf"(?<![\w-])(?:{subject}) ?(?P<how>{_REACHES}) ?{amount}",
-        rf"\b(?:target|goal)(?: score)?(?P<how>: ?{_REACHES}?| is| of) ?{amount}",
-        rf"^\w+ (?P<how>reaches) {amount}",
-        rf"^all(?P<how>) ({NUMBER}) (?:criteria|checks)()() pass",
-    )
-    for pattern in patterns:
-        for text in texts:
-            if found := re.search(pattern, bare(text), re.IGNORECASE):
-                if re.search(r"(?i)starting|baseline|current|ending", bare(text)[: found.start()]):
-                    continue
-                most = as_number(found[3]) if found[3] else 100.0 if found[4] else None
-                falls = re.search("<|≤|drops|falls", found["how"]) or not as_number(found[2])
-                most = as_number(found[2]) if not found["how"] else most
-                return as_number(found[2]), most, "minimize" if falls else None
-    return None, None, None
+    patterns = {
+        rf"(?<![\w-])(?:{subject}) ?({_REACHES}) ?{amount}": conditions,
+        rf"\b(?:target|goal)(?: score)?(: ?{_REACHES}?| is| of) ?{amount}": [*conditions, *texts],
+        rf"^\w+ (reaches) {amount}": conditions,
+        rf"^all() (({NUMBER}))() (?:criteria|checks) pass": conditions,
+    }
+    for pattern, candidates in patterns.items():
+        for text in map(bare, candidates):
+            found = re.search(pattern, text, re.IGNORECASE)
+            if found and not re.search(r"(?i)abort|revert|regress|fail", text):
+                how, value, most, percent = found.groups()
+                out_of = as_number(most) if most else 100.0 if percent else None
+                falls = re.search("<|≤|drops|falls", how) or not as_number(value)
+                rises: Direction | None = "maximize" if re.search(">=|≥", how) else None
+                return _Target(as_number(value), out_of, "minimize" if falls else rises)
+    return None
+
+
+def _direction(
+    blocks: Sequence[Block], names: Sequence[str], target: _Target | None
+) -> Direction | None:
+    """What the target implies comes first: a `lower is better` may concern only one component."""
+    section = under(blocks, SCORE_HEADINGS)
+    opening = [block for block in blocks if len(block.headings) < 2]
+    texts = [block.text for block in (*section, *opening, *under(blocks, r"goal|direction|stop"))]
+    implied = target.direction if target else None
+    return implied or direction_in_prose(texts, names) or direction_of_name(names[0])
 
 
 def _maximum(

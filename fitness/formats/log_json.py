@@ -18,12 +18,13 @@ from fitness.formats.vocabulary import (
     Direction,
     fold,
     stated_direction,
-    without_colour,
 )
+from fitness.system.output import plain_text
 
 _OPENING = re.compile(r'^[ \t\[]{0,20}\{\s{0,200}"', re.MULTILINE)
 # Brackets and commas count as gaps, so an array of records reads as one record a line does.
 _GAP = re.compile(r"(?:[\s,\[\]]++|(?://|#|```|~~~)[^\n]*+)*+")
+_LAST_COMMA = re.compile(r",(?= ?\}$)", re.MULTILINE)
 _MOST_BROKEN_LINES = 50
 _TOTALS = ("score", "total", "overall", "composite", "value")
 _NOT_TRIALS = ("config", "session", "init", "start", "end", "hook", "note", "meta", "summary")
@@ -67,6 +68,7 @@ def _direction(row: Row) -> Direction | None:
 
 def _records(text: str, remarks: Remarks) -> Iterator[tuple[int, dict[str, Any]]]:
     decoder = json.JSONDecoder(strict=False)
+    text = _LAST_COMMA.sub("", text)
     at = counted = broken = 0
     line = 1
     while (gap := _GAP.match(text, at)) and (start := gap.end()) < len(text):
@@ -117,5 +119,5 @@ def _flat(value: Any, name: str, line: int, depth: int = 0) -> Iterator[tuple[st
     elif isinstance(value, list):
         if texts := [item for item in value if isinstance(item, str)]:
             yield name, "; ".join(texts)
-    elif value is not None and (text := without_colour(str(value)).strip()):
+    elif value is not None and (text := plain_text(str(value)).strip()):
         yield name, text

@@ -8,7 +8,8 @@ from fitness.formats.vocabulary import Direction, Outcome, direction_of_name, pr
 
 _CLEAR_SHARE = 0.7
 _CLEAR_LEAD = 0.15
-_WORTH_OF_A_NAME = 0.25
+_WORTH_OF_A_NAME = (0.0, 0.25, 0.75)
+"""By its prominence, in the units of `Votes.fit`."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ def choose_metric(votes: Mapping[str, Votes]) -> tuple[str, str]:
     names = list(votes)
     if len(names) == 1:
         return names[0], "the only column of measurements"
-    worth = {name: votes[name].fit + _WORTH_OF_A_NAME * prominence(name) for name in names}
+    worth = {name: votes[name].fit + _WORTH_OF_A_NAME[prominence(name)] for name in names}
     ranked = sorted(names, key=worth.__getitem__, reverse=True)
     best, second = ranked[:2]
     named_best = all(prominence(best) > prominence(name) for name in ranked[1:])

@@ -63,7 +63,7 @@ class Sheet:
 
     def numbers(self, name: str) -> NumberColumn:
         if name not in self._numbers:
-            self._numbers[name] = read_numbers(self.texts.get(name, {}), self._decimal)
+            self._numbers[name] = read_numbers(name, self.texts.get(name, {}), self._decimal)
         return self._numbers[name]
 
     def values(self, name: str) -> dict[int, float]:
@@ -149,7 +149,9 @@ class Sheet:
             ):
                 decisions[name] = sum(outcome in _DECISIVE for outcome in found)
         best = max(decisions, key=lambda name: (decisions[name], name == by_name), default=None)
-        return best if best and decisions[best] else by_name
+        if best and decisions[best]:
+            return best
+        return None if by_name and self.numbers(by_name).values else by_name
 
     def _outcome(self, row: Row) -> Outcome:
         text = row.cells.get(self.status or "", "")

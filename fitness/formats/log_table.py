@@ -50,6 +50,8 @@ class _Table:
         self._rows: list[Row] = []
         self._open: tuple[int, list[str], list[str]] | None = None
         """The latest row: its line, its cells, and the further lines of its description."""
+        self._lead: list[str] = []
+        """The lines of a description in the first column, before the rest of its row."""
         self._use_header(header)
 
     def take(self, number: int, cells: list[str], line: str) -> None:
@@ -63,7 +65,11 @@ class _Table:
             self._remarks.add("Skipped, as no trial", number, line)
         elif self.is_row(cells):
             self._close()
-            self._open = (number, cells, [])
+            cells[0] = " ".join([*self._lead, cells[0]])
+            self._open, self._lead = (number, cells, []), []
+        elif self._text == 0:
+            self._lead.append(line)
+            self._remarks.add("Joined to the row below, if there is one", number)
         elif self._open:
             self._open[2].append(line)
             self._remarks.add("Joined to the row above", number)

@@ -28,8 +28,8 @@ from fitness.formats.vocabulary import (
     fold,
     prominence,
     stated_direction,
-    without_colour,
 )
+from fitness.system.output import plain_text
 from fitness.system.secrets import mask_secrets
 
 _STATUSES = {
@@ -85,7 +85,7 @@ def read_log(
         raise ConfigError(f"--direction is {direction!r}. Give minimize or maximize.")
     if decimal is not None:
         require_choice("--decimal", decimal, (".", ","))
-    text = mask_secrets(without_colour(read_text_file(path, MAX_IMPORT_BYTES))).replace("\0", "")
+    text = mask_secrets(plain_text(read_text_file(path, MAX_IMPORT_BYTES)))
     try:
         log = _read(text, metric, way, decimal)
     except ConfigError as error:

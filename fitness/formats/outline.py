@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from fitness.formats.vocabulary import without_colour
+from fitness.system.output import plain_text
 
 _LONGEST = 2_000
 """Characters of a paragraph or cell that are looked at."""
@@ -37,11 +37,9 @@ class Block:
 def read_outline(text: str) -> list[Block]:
     from markdown_it import MarkdownIt
 
-    clean = unicodedata.normalize("NFC", without_colour(text)).replace("\xa0", " ")
+    clean = unicodedata.normalize("NFC", plain_text(text)).replace("\xa0", " ")
     # Only blocks are parsed: inline parsing is what can be slow, and the markup is wanted as it is.
-    tokens = (
-        MarkdownIt("commonmark").enable("table").disable("inline").parse(clean.replace("\0", ""))
-    )
+    tokens = MarkdownIt("commonmark").enable("table").disable("inline").parse(clean)
     blocks: list[Block] = []
     above: dict[int, str] = {}
     depth = 0

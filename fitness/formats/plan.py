@@ -1,11 +1,13 @@
 """What `fitness init` has worked out, and its form as a fitness.toml."""
 
+import re
 import textwrap
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import tomlkit
+from pathspec import GitIgnoreSpec
 
 from fitness.core.values import one_line
 
@@ -46,8 +48,14 @@ class Plan:
         return bool(self.command or self.checks)
 
     def place(self, tier: str, pattern: str) -> None:
-        if pattern not in self.files[tier]:
-            self.files[tier].append(pattern)
+        try:
+            GitIgnoreSpec.from_lines([pattern])
+        except (ValueError, re.error):
+            self.remarks.append(
+                f"{pattern} is no gitignore pattern, so it is not listed as {tier}."
+            )
+        else:
+            self.files[tier] += [pattern] * (pattern not in self.files[tier])
 
     def to_toml(self) -> str:
         return "\n\n".join("\n".join(lines) for lines in self._paragraphs() if lines) + "\n"

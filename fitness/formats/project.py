@@ -4,6 +4,7 @@ import os
 import re
 from contextlib import suppress
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path, PurePosixPath
 
 from fitness.core.errors import ConfigError
@@ -57,11 +58,17 @@ class Project:
 
     def scripts_in(self, command: str) -> list[str]:
         """The programs of the project that `command` runs, whether or not they exist yet."""
-        found = []
-        words = re.findall(r"[^\s;&|<>()'\"=]+", command)
-        for previous, word in zip(["", *words], words, strict=False):
-            path = PurePosixPath(word.replace(".", "/") + ".py" if previous == "-m" else word)
-            runs = self.has(str(path)) if previous == "-m" else word.startswith("./")
-            if (runs or (previous != "-m" and _SOURCE.search(word))) and path.name:
-                found += [] if path.is_absolute() or ".." in path.parts else [str(path)]
-        return found
+        steps = (re.findall(r"[^\s<>'\"]+", step) for step in re.split(r"[;&|()]", command))
+        paths = [PurePosixPath(script) for words in steps if (script := self._script(words))]
+        return [str(p) for p in paths if p.name and not p.is_absolute() and ".." not in p.parts]
+
+    def _script(self, words: list[str]) -> str:
+        """The first that is named. Later ones are its arguments."""
+        for previous, word in pairwise(["", *(word for word in words if "=" not in word)]):
+            if previous == "-m":
+                module = f"{word.replace('.', '/')}.py"
+                return module if self.has(module) else ""
+            runs = _SOURCE.search(word) or ("/" in word and previous in ("", "bash", "sh"))
+            if runs and not re.search(r"(?:venv|node_modules)/", word):
+                return word
+        return ""

@@ -15,10 +15,11 @@ _TASK = r"(?:make|just|task|(?:npm|pnpm|yarn|bun)(?: run)?) "
 _KINDS = {
     kind: re.compile(rf"(?:[A-Z_]+=\S* )*{_RUN}(?:{pattern})(?: |$)")
     for kind, pattern in {
-        "tests": rf"pytest|unittest|tox|nox|jest|vitest run|mocha|rspec|phpunit|ctest|bats|{_TASK}tests?"
-        r"|(?:cargo|go|mix|dotnet|swift|deno|mvn|gradle|\./gradlew) test|node --test"
-        r"|(?:bash |sh |python[\d.]* |\./)[\w./-]*tests?\.(?:sh|py)|make check",
-        "lint": rf"ruff check|flake8|pylint|eslint|cargo clippy|go vet|golangci-lint run|{_TASK}lint",
+        "tests": r"pytest|unittest|tox|nox|jest|vitest run|mocha|rspec|phpunit|ctest|bats"
+        rf"|{_TASK}tests?|(?:cargo|go|mix|dotnet|swift|deno|mvn|gradle|\./gradlew) test"
+        r"|node --test|(?:bash |sh |python[\d.]* |\./)[\w./-]*tests?\.(?:sh|py)|make check",
+        "lint": r"ruff check|flake8|pylint|eslint|cargo clippy|go vet|golangci-lint run"
+        rf"|{_TASK}lint",
         "types": rf"mypy|pyright|tsc --noEmit|{_TASK}type-?check",
     }.items()
 }

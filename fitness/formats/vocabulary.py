@@ -82,7 +82,7 @@ _YES_NO = dict.fromkeys(_listed("true yes y 1"), Outcome.KEPT) | dict.fromkeys(
 
 _STATED: dict[str, Direction] = {
     **dict.fromkeys(
-        _listed("minimize minimise min lower lowest low less down smaller"), "minimize"
+        _listed("minimize minimise min lower lowest low less fewer down smaller"), "minimize"
     ),
     **dict.fromkeys(
         _listed("maximize maximise max higher highest high more up larger"), "maximize"
@@ -103,11 +103,6 @@ _RISING = frozenset(
     )
 )
 _RATE = re.compile(r"(?:\bper|\btok|\btokens|\bops|\breq) (?:s|sec|second)\b")
-_COLOUR = re.compile(r"\x1b\[[0-9;?]{0,40}[A-Za-z]")
-
-
-def without_colour(text: str) -> str:
-    return _COLOUR.sub("", text)
 
 
 @lru_cache(maxsize=4096)
@@ -126,7 +121,7 @@ def is_known_column(name: str) -> bool:
 
 
 def may_be_metric(name: str) -> bool:
-    if fold(name) in SCORE_COLUMNS + AFTER_COLUMNS:
+    if fold(name) in (*SCORE_COLUMNS, *AFTER_COLUMNS, "result"):
         return True
     return bool(fold(name)) and not is_known_column(name) and _DERIVED.isdisjoint(words(name))
 
