@@ -34,6 +34,7 @@ _HOMES = {
     "Verdict": "core.verdict",
     "compare": "api.comparing",
     "load": "api.run",
+    "plot_runs": "api.comparing",
     "optimize": "api.optimizing",
     "suggest_anchors": "core.weights",
 }
@@ -41,6 +42,7 @@ __all__ = list(_HOMES)
 
 if TYPE_CHECKING:
     from fitness.api.comparing import compare as compare
+    from fitness.api.comparing import plot_runs as plot_runs
     from fitness.api.optimizing import Loop as Loop
     from fitness.api.optimizing import optimize as optimize
     from fitness.api.project import Project as Project

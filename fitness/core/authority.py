@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from enum import StrEnum
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -74,6 +74,11 @@ class Authority:
         own = self.part(candidate, Tier.INSTRUMENT)
         rest = {name: value for name, value in candidate.items() if name not in own}
         return rest | self.part(source, Tier.INSTRUMENT)
+
+    @cached_property
+    def visible(self) -> Authority:
+        """What an optimizer may know of it."""
+        return replace(self, held_out=())
 
     @cached_property
     def _specs(self) -> list[tuple[Tier, GitIgnoreSpec]]:

@@ -140,7 +140,7 @@ class Fitness:
         return Fitness(own | dict.fromkeys(names, _CHECK), combine, checks=names)
 
     def to_record(self) -> dict[str, Any]:
-        return asdict(self)
+        return asdict(self) | {"checks": list(self.checks)}
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> Fitness:

@@ -17,7 +17,7 @@ from fitness.core.verdict import Gain, Verdict
 
 FORMAT = 1
 
-Purpose: TypeAlias = Literal["compare", "confirm", "evidence", "held_out", "probe"]
+Purpose: TypeAlias = Literal["compare", "confirm", "evidence", "held_out", "probe", "health"]
 
 
 class Rules(Struct, kw_only=True, frozen=True):
@@ -98,6 +98,10 @@ class Opened(Event, kw_only=True):
     instrument: InstrumentScore
     floor: dict[str, CheckResult] = {}
     checks: dict[str, CheckResult] = {}
+    """The incumbent's results, as `floor` is."""
+    baseline_floor_green: bool = True
+    feedback: str = ""
+    """Of the baseline's first reading."""
     noise: dict[str, float] = {}
     score_noise: float = 0.0
 
@@ -106,8 +110,8 @@ class Proposed(Event, kw_only=True):
     number: int
     action: str
     candidate: dict[str, Any]
-    base: int
-    """The incumbent that the proposer saw."""
+    step: int
+    """Which of the run's steps the proposer saw, and so which incumbent."""
     parent: int
     fitness: dict[str, Any] | None = None
     expect: float | None = None
@@ -120,6 +124,7 @@ class Proposed(Event, kw_only=True):
     failure: str = ""
     """Why the optimizer produced no candidate."""
     output: str = ""
+    refusal: str = ""
     approves: int | None = None
     """The pending trial that this one measures."""
 
@@ -196,6 +201,10 @@ class Noted(Event, kw_only=True):
     message: str = ""
 
 
+class Checked(Event, kw_only=True):
+    """Whoever drives the loop asked for the verdict so far."""
+
+
 class Waited(Event, kw_only=True):
     """The optimizer hit a rate or usage limit, and the loop is about to wait."""
 
@@ -250,6 +259,7 @@ AnyEvent: TypeAlias = (
     | Learned
     | Reviewed
     | Noted
+    | Checked
     | Waited
     | Published
     | Paused

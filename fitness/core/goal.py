@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 from fitness.core.authority import Authority, Mode
-from fitness.core.candidate import Candidate
+from fitness.core.candidate import Candidate, digest, encode_candidate
 from fitness.core.composite import Fitness
 from fitness.core.errors import ConfigError
 from fitness.core.protocols import Check, Instrument, Workspace
@@ -91,6 +92,14 @@ class HeldOut:
     """Gets the goal and the final diff as one text. A falsy result or non-zero exit vetoes."""
     hints: Mapping[str, str] = field(default_factory=dict)
 
+    @property
+    def predicates(self) -> dict[str, Predicate]:
+        return {n: c[0] if isinstance(c, tuple) else c for n, c in self.checks.items()}
+
+    def hint(self, name: str) -> str:
+        check = self.checks[name]
+        return check[1] if isinstance(check, tuple) else self.hints.get(name, "")
+
 
 @dataclass(frozen=True)
 class Goal:
@@ -139,6 +148,20 @@ class Goal:
     def definition(self) -> Fitness:
         """The metrics and the visible checks together."""
         return Fitness.with_checks(self.fitness, self.checks)
+
+    @cached_property
+    def evidence_id(self) -> str:
+        """Changes with the references, the calibration's metrics, or what the instrument is."""
+        calibration = self.calibration or Calibration()
+        references = [
+            (
+                encode_candidate(r.overlay),
+                {name: list(map(float, r.bounds(name))) for name in r.expect},
+            )
+            for r in calibration.references
+        ]
+        metrics = calibration.fitness.to_record() if calibration.fitness else None
+        return digest([references, metrics, self.authority.instrument])
 
     def _check_signal(self) -> None:
         if self.measure is None and not self.checks:

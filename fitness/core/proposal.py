@@ -34,6 +34,8 @@ class Proposal:
     source: str = field(default="", kw_only=True)
     standalone: bool = field(default=False, kw_only=True)
     """A point in a space rather than an edit, so never merged onto a newer incumbent."""
+    refusal: str = field(default="", kw_only=True)
+    """Why it must be rejected unread, if its proposer already knows."""
 
 
 class Optimizer(Protocol):

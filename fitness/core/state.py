@@ -85,6 +85,8 @@ class RunState:
         self.unmeasured_approvals: list[int] = []
         self.notes: list[str] = []
         self.handled_messages: set[str] = set()
+        self.checked_after: int | None = None
+        """How many trials had been decided when the verdict was last asked for."""
         self.branch: str | None = None
         self.paused: events.Paused | None = None
         self.finished: events.Finished | None = None
@@ -131,13 +133,13 @@ class RunState:
     def baseline(self) -> Trial:
         """Under the present ruler, and from the confirming readings once the run has finished."""
         trial = self.epoch.baseline
-        return _restated(trial, self.finished.baseline) if self.finished else trial
+        return restated(trial, self.finished.baseline) if self.finished else trial
 
     @property
     def best(self) -> Trial:
         """The incumbent, read as `baseline` is."""
         trial = self.epoch.incumbent
-        return _restated(trial, self.finished.best) if self.finished else trial
+        return restated(trial, self.finished.best) if self.finished else trial
 
     @property
     def stop_reason(self) -> StopReason | None:
@@ -151,6 +153,11 @@ class RunState:
     @property
     def check_only(self) -> bool:
         return len(self.fitness.checks) == len(self.fitness.metrics)
+
+    @property
+    def redefined(self) -> bool:
+        """Whether trials are scored by a definition that no person has approved."""
+        return replace(self.fitness, origin=0.0) != replace(self.judged_by, origin=0.0)
 
     @property
     def instrument_first(self) -> bool:
@@ -167,6 +174,18 @@ class RunState:
     def trial(self, number: int) -> Trial:
         """The trial as recorded. Raises `KeyError` if it has not been decided."""
         return self.trials[self._positions[number]] if number else self.epochs[0].baseline
+
+    def not_reviewable(self, number: int) -> str:
+        """Why a person cannot approve or refuse this trial, or nothing if they can."""
+        if number not in self._positions:
+            return f"There is no trial {number}. `fitness review` lists those that are pending."
+        trial = self.trial(number)
+        redefines = trial.changed is Changed.DEFINITION and trial.status is Status.KEPT
+        if number in self.reviews:
+            return f"Trial {number} has been reviewed already."
+        if trial.status is not Status.PENDING and not redefines:
+            return f"Trial {number} is {trial.status}, so there is nothing to review."
+        return ""
 
     def apply(self, event: events.AnyEvent) -> None:
         self.at, self.elapsed = event.at, event.elapsed
@@ -193,6 +212,8 @@ class RunState:
         if not self.paused:
             self.crashes = {number: self.crashes.get(number, 0) + 1 for number in self.running}
         self.origin, self.rules = event.origin, event.rules
+        if self.rules.driven:
+            self.epoch.confirmations.clear()
         self.paused = self.finished = self.waiting = None
         self.failures_in_a_row = self.faults_in_a_row = 0
 
@@ -212,9 +233,10 @@ class RunState:
         if len(self.epochs) < 2 or not self.calibrated_by_a_trial:
             self.first_instrument = event.instrument
         ruler = self._ruler() | {"instrument_score": event.instrument.value}
-        epoch.baseline = replace(_restated(epoch.baseline, event.baseline), **ruler)
+        baseline = restated(epoch.baseline, event.baseline)
+        epoch.baseline = replace(baseline, feedback=event.feedback, **ruler)
         incumbent = epoch.incumbent if event.incumbent_number else epoch.baseline
-        epoch.incumbent = replace(_restated(incumbent, event.incumbent), **ruler)
+        epoch.incumbent = replace(restated(incumbent, event.incumbent), **ruler)
         for trial in (epoch.baseline, epoch.incumbent):
             epoch.settled[candidate_key(trial.candidate)] = trial.number
         self._add_step(self.trials[-1].number if self.trials else 0)
@@ -244,6 +266,8 @@ class RunState:
             self._spent[event.trial] = (cost + (reading.cost or 0.0), seconds + reading.seconds)
         if event.purpose == "compare":
             epoch.log.append((event.key, reading))
+        elif event.purpose == "health" and not reading.error:
+            self.failures_in_a_row = self.faults_in_a_row
         elif event.purpose == "confirm":
             epoch.confirmations.setdefault(event.key, []).append(reading)
         elif event.purpose == "held_out":
@@ -259,7 +283,7 @@ class RunState:
         self.trials.append(trial)
         self.instrument = event.instrument or self.instrument
         if event.incumbent:
-            epoch.incumbent = _restated(epoch.incumbent, event.incumbent)
+            epoch.incumbent = restated(epoch.incumbent, event.incumbent)
         if event.standing:
             self.noise, self.score_noise = event.noise, event.score_noise
         if event.contest:
@@ -284,6 +308,8 @@ class RunState:
         incumbent = replace(epoch.incumbent, candidate=trial.candidate)
         reason = f"trial {trial.number} changed the {trial.changed}"
         self._begin_epoch(reason, fitness, epoch.baseline, incumbent)
+        # Its numbers were read with the ruler that it brought.
+        self.trials[-1] = replace(trial, **self._ruler())
 
     def _count(self, event: events.Decided) -> None:
         if event.progress:
@@ -344,6 +370,9 @@ class RunState:
     def _on_reviewed(self, event: events.Reviewed) -> None:
         self.reviews[event.number] = event
         self.handled_messages.add(event.message)
+        if event.comment or not event.approved:
+            word = "approved" if event.approved else "refused"
+            self.notes.append(f"A person {word} trial {event.number}. {event.comment}".strip())
         if not event.approved:
             return
         if self.trial(event.number).status is Status.PENDING:
@@ -354,6 +383,9 @@ class RunState:
     def _on_noted(self, event: events.Noted) -> None:
         self.notes.append(event.text)
         self.handled_messages.add(event.message)
+
+    def _on_checked(self, event: events.Checked) -> None:
+        self.checked_after = len(self.trials)
 
     def _on_waited(self, event: events.Waited) -> None:
         self.waiting = event
@@ -370,7 +402,7 @@ class RunState:
         self.finished, self.paused, self.waiting = event, None, None
 
 
-def _restated(trial: Trial, standing: events.Standing) -> Trial:
+def restated(trial: Trial, standing: events.Standing) -> Trial:
     return replace(trial, **_standing_fields(standing))
 
 

@@ -68,6 +68,11 @@ class LedgerWriter:
         self._synced_at = 0.0
         self._torn = True
 
+    @classmethod
+    def create(cls, path: Path) -> "LedgerWriter":
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return cls(LedgerReader(path))
+
     def append(self, event: events.AnyEvent) -> None:
         body = json.dumps(msgspec.to_builtins(event), separators=(",", ":"))[:-1].encode()
         checksum = zlib.crc32(body, self._checksum)

@@ -3,12 +3,17 @@
 import os
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fitness.core.candidate import digest
 from fitness.core.errors import BrokenEnvironment, ConfigError, suggest
 from fitness.core.state import RunState
 from fitness.memory.ledger import LedgerReader
 
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
+
+STORE = ".fitness"
 LEDGER = "ledger.jsonl"
 
 
@@ -36,6 +41,31 @@ class Store:
 
     def run_folder(self, name: str, number: int) -> Path:
         return self.goal_folder(name) / str(number)
+
+    def lock(self, name: str) -> "BaseFileLock":
+        """Take the right to write the runs of `name`. It ends with the process."""
+        from filelock import FileLock, Timeout
+
+        self.create()
+        lock = FileLock(self.goal_folder(name) / "lock", thread_local=False)
+        try:
+            # `is_live` holds the lock for an instant, which must not turn a run away.
+            lock.acquire(timeout=0.5)
+        except Timeout:
+            raise ConfigError(
+                f"Another run of {name!r} is under way in {self.root}. Watch it with `fitness "
+                "status`, end it with `fitness stop`, or give this one another name."
+            ) from None
+        return lock
+
+    def is_live(self, name: str) -> bool:
+        from filelock import FileLock, Timeout
+
+        try:
+            with FileLock(self.goal_folder(name) / "lock", blocking=False):
+                return False
+        except Timeout:
+            return True
 
     def numbers(self, name: str) -> list[int]:
         """The runs of `name`, oldest first."""

@@ -1,0 +1,3 @@
+from fitness.cli.app import main
+
+main()

@@ -1,0 +1,258 @@
+"""`optimize` and `Loop`: the two ways into the loop from Python."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from dataclasses import replace
+from typing import Any
+
+from fitness.api.run import Run
+from fitness.api.runner import Options, Runner
+from fitness.core.brief import Brief
+from fitness.core.candidate import Candidate, encode_candidate
+from fitness.core.errors import ConfigError
+from fitness.core.goal import Goal
+from fitness.core.proposal import Proposal, Proposer
+from fitness.core.stopping import Stop, StopReason
+from fitness.core.trial import Trial
+from fitness.core.values import one_line, require_count
+from fitness.loop.endings import Ending, due_ending, spent_budget
+from fitness.loop.engine import Supervisor
+from fitness.loop.runs import Plan
+from fitness.memory.store import Store
+
+Callback = Callable[..., object]
+
+
+def optimize(
+    goal: Goal,
+    optimizer: Proposer,
+    start: Candidate | None = None,
+    *,
+    stop: Stop | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    new: bool = False,
+    store: str | os.PathLike[str] = ".fitness",
+    tracking: bool = True,
+    progress: bool = True,
+    callbacks: Sequence[Callback] | None = None,
+    after: Callable[[Run], object] | None = None,
+    workers: int | None = None,
+    executor: Executor | None = None,
+    gpus: Sequence[int | str] = (),
+    supervisor: Supervisor | None = None,
+) -> Run:
+    """Try the optimizer's proposals until the target, the patience or a budget ends the run.
+
+    An unfinished run of the same name, start and space is resumed, unless `new` is set. An
+    interrupt returns the run so far. Each callback gets `(trial)` or `(run, trial)`, and `after`
+    gets the run when it ends.
+    """
+    if not callable(getattr(optimizer, "propose", optimizer)) or isinstance(optimizer, type):
+        raise ConfigError(
+            f"The optimizer is {one_line(repr(optimizer), 80)}. Give Search(space), a function of "
+            "the brief, or an object with propose(brief)."
+        )
+    plan = _plan(goal, start, stop, name, seed, new)
+    start = {**(getattr(optimizer, "start", None) or {}), **plan.start}
+    plan = replace(plan, start=start, space=_recorded_space(optimizer))
+    options = _options(store, tracking, callbacks, workers, executor, gpus)
+    shown = "none" if not progress else "lines" if supervisor else "live"
+    _require_known_cost(plan.stop, optimizer, None)
+    runner = Runner(goal, plan, replace(options, progress=shown))  # type: ignore[arg-type]
+    try:
+        with runner.working():
+            runner.begin()
+            _require_known_cost(plan.stop, optimizer, runner.state.readings_have_cost)
+            runner.recall()
+            runner.end(runner.engine.optimize(optimizer, supervisor))
+    except KeyboardInterrupt:
+        if not runner.state.steps:
+            raise
+    finally:
+        if after and runner.state.steps:
+            runner.notify(after, runner.run)
+    return runner.run
+
+
+class Loop:
+    """A run that you drive: `attempt` each candidate, then `finish`.
+
+    The keywords are those of `optimize`. Stated budgets hold; patience and the target only show
+    in `stop_reason`, since it is you who decides whether to go on.
+    """
+
+    def __init__(
+        self,
+        goal: Goal,
+        start: Candidate | None = None,
+        *,
+        stop: Stop | None = None,
+        name: str | None = None,
+        seed: int | None = None,
+        new: bool = False,
+        store: str | os.PathLike[str] = ".fitness",
+        tracking: bool = True,
+        progress: bool = True,
+        callbacks: Sequence[Callback] | None = None,
+        after: Callable[[Run], object] | None = None,
+        workers: int | None = None,
+        executor: Executor | None = None,
+        gpus: Sequence[int | str] = (),
+    ) -> None:
+        options = _options(store, tracking, callbacks, workers, executor, gpus)
+        options = replace(options, progress="lines" if progress else "none")
+        self._runner = Runner(goal, _plan(goal, start, stop, name, seed, new), options)
+        self._after, self._has_recalled = after, False
+        with self._runner.working():
+            self._runner.begin()
+
+    @property
+    def run(self) -> Run:
+        """The run so far."""
+        return self._runner.run
+
+    @property
+    def best(self) -> Trial:
+        return self.run.best
+
+    @property
+    def stop_reason(self) -> StopReason | None:
+        """Why `optimize` would stop here, if it would."""
+        ending = due_ending(self._runner.session)
+        return ending.reason if ending else None
+
+    @property
+    def brief(self) -> Brief:
+        """What an optimizer would be told now."""
+        if not self._has_recalled:
+            self._runner.recall()
+            self._has_recalled = True
+        return self._runner.engine.brief()
+
+    def attempt(self, candidate: Candidate | Proposal, action: str = "", **details: Any) -> Trial:
+        """Try a whole candidate. `details` are further fields of a `Proposal`."""
+        if not isinstance(candidate, Proposal):
+            candidate = Proposal(candidate, action, **details)
+        return attempt(self._runner, candidate)
+
+    def review(self, number: int, *, approve: bool, comment: str = "") -> Trial | None:
+        """Settle a pending trial. An approved one is measured as a new trial, which is returned."""
+        with self._runner.working():
+            decided = len(self._runner.state.trials)
+            if not (refusal := self._runner.state.not_reviewable(number)):
+                self._runner.engine.review(number, approved=approve, comment=comment)
+        if refusal:
+            raise ConfigError(refusal)
+        return next(iter(self._runner.state.trials[decided:]), None)
+
+    def finish(self) -> Run:
+        """Confirm the result with fresh readings, and give the verdict."""
+        if not self._runner.state.finished:
+            finish(self._runner)
+            if self._after:
+                self._runner.notify(self._after, self.run)
+        return self.run
+
+    def __enter__(self) -> Loop:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is None:
+            self.finish()
+        else:
+            self._runner.pause()
+
+    def _repr_html_(self) -> str:
+        return self.run._repr_html_()
+
+
+def attempt(runner: Runner, proposal: Proposal) -> Trial:
+    """One trial of a driven run. A wrong call leaves the run open."""
+    spent = spent_budget(runner.session) if runner.is_open else None
+    stop = runner.plan.stop
+    if spent and stop and (spent.reason is not StopReason.TRIALS or isinstance(stop.trials, int)):
+        raise ConfigError(f"The budget of {spent.reason} is spent. Finish the run, or raise it.")
+    runner.engine.validate(proposal)
+    with runner.working():
+        return runner.engine.attempt(proposal)
+
+
+def finish(runner: Runner) -> Run:
+    with runner.working():
+        runner.engine.prepare()
+        runner.engine.settle_reviews()
+        return runner.end(due_ending(runner.session) or Ending(StopReason.NO_PROPOSALS))
+
+
+def _plan(
+    goal: Goal,
+    start: Candidate | None,
+    stop: Stop | None,
+    name: str | None,
+    seed: int | None,
+    new: bool,
+) -> Plan:
+    if not isinstance(goal, Goal):
+        raise ConfigError(f"The goal is {one_line(repr(goal), 80)}. Give Goal(measure, fitness).")
+    if stop is not None and not isinstance(stop, Stop):
+        raise ConfigError(f"stop is {stop!r}. Give Stop(trials=..., patience=...).")
+    if name is None:
+        name = getattr(goal.measure, "__name__", "")
+        name = name if name.isidentifier() else "fitness"
+    if not isinstance(name, str) or not name.strip() or len(name) > 200:
+        raise ConfigError(f"name is {one_line(repr(name), 80)}. Give text of 1 to 200 characters.")
+    encode_candidate({} if start is None else start)
+    seed = None if seed is None else require_count("seed", seed, at_least=0)
+    return Plan(name, start or {}, stop, seed, which="new" if new else "unfinished")
+
+
+def _options(
+    store: str | os.PathLike[str],
+    tracking: bool,
+    callbacks: Sequence[Callback] | None,
+    workers: int | None,
+    executor: Executor | None,
+    gpus: Sequence[int | str],
+) -> Options:
+    if not isinstance(tracking, bool):
+        raise ConfigError(
+            f"tracking is {tracking!r}. Give True or False, and choose a server with "
+            "MLFLOW_TRACKING_URI or mlflow.set_tracking_uri."
+        )
+    if executor is not None and not hasattr(executor, "submit"):
+        raise ConfigError(f"executor is {executor!r}. Give a concurrent.futures.Executor.")
+    return Options(
+        Store(store),
+        tracking,
+        callbacks=[callbacks] if callable(callbacks) else list(callbacks or ()),
+        workers=None if workers is None else require_count("workers", workers, at_least=1),
+        executor=executor,
+        gpus=gpus,
+    )
+
+
+def _recorded_space(optimizer: Proposer) -> dict[str, str]:
+    space = getattr(optimizer, "space", None)
+    if not space or not hasattr(optimizer, "start"):
+        return {}
+    from optuna.distributions import distribution_to_json
+
+    return {name: distribution_to_json(distribution) for name, distribution in space.items()}
+
+
+def _require_known_cost(stop: Stop | None, optimizer: Proposer, readings_cost: bool | None) -> None:
+    """A cost budget that nothing counts against would let the user believe in a limit."""
+    if stop is None or stop.cost is None:
+        return
+    spending = getattr(optimizer, "spending", "reported")
+    if spending == "free" and readings_cost is False:
+        spending = "neither the optimizer nor the measure reports one (return cost_usd from it)"
+    if spending not in ("free", "reported"):
+        raise ConfigError(
+            f"stop.cost is {stop.cost}, but the cost cannot be tracked: {spending}. "
+            "Fix that, or limit trials or time instead."
+        )

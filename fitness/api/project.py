@@ -1,0 +1,214 @@
+"""A folder with a `fitness.toml`, wired up for the loop."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fitness.api.optimizing import optimize
+from fitness.api.run import Run
+from fitness.api.runner import Options, Runner
+from fitness.core.brief import Brief
+from fitness.core.candidate import File
+from fitness.core.errors import BrokenEnvironment, ConfigError
+from fitness.core.goal import Goal
+from fitness.core.proposal import Optimizer, Proposal
+from fitness.core.values import require_count
+from fitness.formats.goal_file import GoalFile, edited_definition, read_goal_file
+from fitness.formats.goal_file_text import GOAL_FILE, find_goal_file, located
+from fitness.loop.runs import Plan
+from fitness.loop.survey import Survey, survey
+from fitness.memory.store import STORE, Store
+from fitness.system.process import failure_reason, run_process
+from fitness.system.value_workspace import ValueWorkspace
+
+if TYPE_CHECKING:
+    from fitness.system.file_workspace import FileWorkspace
+
+_AFTER_TIMEOUT = 300.0
+
+
+class Project:
+    """What the CLI works on, for use from Python: `Project("path").optimize(trials=20)`."""
+
+    def __init__(self, folder: str | os.PathLike[str] = ".", *, text: str | None = None) -> None:
+        path = find_goal_file(Path(folder))
+        if path is None:
+            raise ConfigError(
+                f"There is no {GOAL_FILE} in {Path(folder).resolve()} or above it. Write one with "
+                "`fitness init`, or see an example with `fitness demo`."
+            )
+        self.file: GoalFile = read_goal_file(path, text)
+        self.name = self.file.name
+        self.store = Store(path.parent / STORE)
+
+    def optimize(
+        self,
+        *,
+        trials: int | None = None,
+        patience: int | None = None,
+        time: float | str | None = None,
+        **options: Any,
+    ) -> Run:
+        """The limits override `[stop]`, and `options` are keywords of `fitness.optimize`."""
+        limits = {"trials": trials, "patience": patience, "time": time}
+        stop = self.file.stop(**{key: value for key, value in limits.items() if value is not None})
+        goal = self.goal()
+        options = {"name": self.name, "store": self.store.root, "after": self.run_after} | options
+        return optimize(goal, self._optimizer(goal), self.start(), stop=stop, **options)
+
+    def score(self, repeat: int = 1) -> Survey:
+        """Both scores of the working tree. Nothing is recorded."""
+        repeat = require_count("repeat", repeat, at_least=1)
+        goal = self.goal_on(self.files(sandbox=False) if self._has_overlays else None)
+        runner = Runner(goal, Plan(self.name, self.start()), Options(None, progress="none"))
+        try:
+            return runner.engine.scheduler.run(survey(runner.session, repeat))
+        finally:
+            runner.close()
+
+    def goal(self) -> Goal:
+        """The goal as `optimize` runs it. Parameters alone need no checkout."""
+        document = self.file.document
+        edits = document.agent or any(action.command for action in document.actions)
+        if edits:
+            self.require_editable()
+        if not (edits or self._has_overlays):
+            return self.goal_on(None)
+        return self.goal_on(
+            self.files(sandbox=document.agent.sandbox if document.agent else _can_confine())
+        )
+
+    def goal_on(self, files: FileWorkspace | None) -> Goal:
+        if files:
+            return self.file.goal(files, files.overlay)
+        measure = self.file.document.measure
+        in_place = ValueWorkspace(
+            self.file.folder,
+            setup=measure.setup,
+            watched=self.file.commands(),
+            artifacts=measure.artifacts,
+            store=self.store.root,
+        )
+        return self.file.goal(in_place)
+
+    def files(self, *, sandbox: bool, follow_edits: bool = True) -> FileWorkspace:
+        from fitness.system.file_workspace import FileWorkspace
+
+        document = self.file.document
+        self.store.create()
+        workspace = FileWorkspace(
+            self.file.folder,
+            self.store.root,
+            self.file.authority,
+            name=self.name,
+            setup=document.measure.setup,
+            artifacts=document.measure.artifacts,
+            writable=document.files.writable,
+            sandbox=sandbox,
+            follow_edits=follow_edits,
+        )
+        workspace.substitutes = {GOAL_FILE: self.file.text_for_agents()}
+        return workspace
+
+    def start(self) -> dict[str, Any]:
+        space, stated = self.file.space()
+        if len(stated) == len(space):
+            return stated
+        from fitness.optimizers.search import Search
+
+        return {**Search(space).start, **stated}
+
+    def require_editable(self) -> None:
+        files = self.file.document.files
+        may_change = (files.editable, files.instrument, files.propose, files.add_only)
+        if not any(may_change) and self.file.document.mode != "open":
+            raise ConfigError(
+                f"{GOAL_FILE}: no file may be edited, so every trial would be rejected. "
+                'Add [files] with editable = ["src/"], or whatever should change.'
+            )
+
+    def run_after(self, run: Run) -> None:
+        """The `after` command, with the run's summary as JSON on standard input."""
+        if command := self.file.document.after:
+            from fitness.formats.json_text import json_text
+
+            facts = {"NAME": run.name, "VERDICT": run.verdict, "STOP_REASON": run.stop_reason}
+            env = {f"FITNESS_{key}": str(value or "") for key, value in facts.items()}
+            env["FITNESS_REPORT"] = str(self.store.run_folder(run.name, run.number) / "report.html")
+            summary, folder = json_text(run.to_record()), self.file.folder
+            done = run_process(command, cwd=folder, env=env, stdin=summary, timeout=_AFTER_TIMEOUT)
+            if not done.ok:
+                raise BrokenEnvironment(
+                    f"the `after` command: {failure_reason(done, _AFTER_TIMEOUT)}"
+                )
+
+    @property
+    def _has_overlays(self) -> bool:
+        return any(reference.overlay for reference in self.file.document.instrument.references)
+
+    def _optimizer(self, goal: Goal) -> Optimizer:
+        from fitness import optimizers
+
+        document, space = self.file.document, self.file.space()[0]
+        files: Any = goal.workspace
+        members: list[Optimizer] = []
+        if any(action.command for action in goal.actions):
+            members.append(optimizers.Catalog(goal.actions, files))
+        if document.agent:
+            with located(f"{GOAL_FILE}: agent"):
+                settings = document.agent.model_dump(exclude={"sandbox"})
+                agent = optimizers.Agent(workspace=files, **settings)
+            members.append(_Redefining(agent, self.file, files))
+        if space:
+            members.append(optimizers.Search(space))
+        if not members:
+            raise ConfigError(
+                f"{GOAL_FILE} has nothing that proposes changes. Add [space], [agent] or "
+                "[[actions]] with commands, or make changes yourself after `fitness start`."
+            )
+        return members[0] if len(members) == 1 else optimizers.Hybrid(*members)
+
+
+class _Redefining:
+    """An agent that sees the present definition in its goal file, and may edit it there."""
+
+    def __init__(self, agent: Optimizer, file: GoalFile, files: FileWorkspace) -> None:
+        self._agent, self._file, self._files = agent, file, files
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._agent, name)
+
+    def propose(self, brief: Brief) -> Proposal | None:
+        shown = self._file.text_for_agents(brief.fitness)
+        self._files.substitutes = {GOAL_FILE: shown}
+        proposal = self._agent.propose(brief)
+        return proposal and with_definition(proposal, shown, self._files)
+
+
+def with_definition(proposal: Proposal, shown: str, files: FileWorkspace) -> Proposal:
+    """An edit to the goal file's metrics as a new definition. Any other stays a frozen file's."""
+    edited = proposal.candidate.get(GOAL_FILE)
+    if not isinstance(edited, File) or not edited.blob:
+        return proposal
+    try:
+        definition = edited_definition(shown, files.read(edited).decode("utf-8-sig", "replace"))
+    except ConfigError as error:
+        return replace(proposal, refusal=f"its edit of {GOAL_FILE} is invalid: {error}")
+    if definition is None:
+        return proposal
+    rest = {name: value for name, value in proposal.candidate.items() if name != GOAL_FILE}
+    return replace(proposal, candidate=rest, fitness=definition)
+
+
+def _can_confine() -> bool:
+    """The user's own commands are confined where that is possible. Agents always are."""
+    from fitness.system.sandbox import choose_sandbox
+
+    try:
+        choose_sandbox()
+    except BrokenEnvironment:
+        return False
+    return True

@@ -1,0 +1,84 @@
+"""Turns a run's keeps into commits on its result branch."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import pairwise
+
+from fitness.core import events
+from fitness.core.candidate import describe_change, parameters
+from fitness.core.errors import FitnessError
+from fitness.core.memory import Memory
+from fitness.core.state import RunState, Step
+from fitness.core.trial import Changed, Status
+from fitness.core.values import format_number, one_line
+from fitness.formats.export import export_texts
+from fitness.loop.journal import Journal
+from fitness.system.file_workspace import FileWorkspace
+from fitness.system.result_branch import Commit, publish
+
+_REMEMBERED = ("STATE.md", "iterations.jsonl")
+
+
+class Publisher:
+    """A listener. The branch derives from the ledger, so publishing again repairs it."""
+
+    def __init__(self, journal: Journal, workspace: FileWorkspace, warn: Callable[[str], None]):
+        self._journal, self._workspace, self._warn = journal, workspace, warn
+
+    def notify(self, event: events.AnyEvent, state: RunState) -> None:
+        kept = isinstance(event, events.Decided) and event.status is Status.KEPT
+        final = isinstance(event, events.Finished)
+        if not (final or kept or isinstance(event, events.Opened | events.Resumed)):
+            return
+        commits = _commits(state)
+        if commits and final:
+            texts = export_texts(state, Memory(state.trials, (), state.epoch.baseline))
+            commits[-1] = replace(commits[-1], texts={name: texts[name] for name in _REMEMBERED})
+        try:
+            branch = publish(self._workspace, state.started.run, commits)
+        except FitnessError as error:
+            self._warn(f"The result branch is behind, but `fitness apply` has everything: {error}")
+            return
+        if branch and branch != state.branch:
+            self._journal.record(events.Published(branch=branch))
+
+
+def _commits(state: RunState) -> list[Commit]:
+    commits, committed = [], {0}
+    for before, after in pairwise(state.steps):
+        is_new_keep = (
+            after.trial not in committed and state.trial(after.trial).status is Status.KEPT
+        )
+        if is_new_keep:
+            committed.add(after.trial)
+            commits.append(Commit(after.best.candidate, _message(state, before, after)))
+        elif after.best.number != before.best.number:
+            title = f"{_scores(before.best.score, after.best.score)} ruler: return to the baseline"
+            commits.append(Commit(after.best.candidate, f"{title}\n\nIt now scores better.\n"))
+    return commits
+
+
+def _message(state: RunState, before: Step, after: Step) -> str:
+    trial = state.trial(after.trial)
+    component, scores = str(trial.changed), _scores(before.best.score, after.best.score)
+    if trial.changed is Changed.TARGET and trial.score is not None:
+        component = max(trial.deltas, key=trial.deltas.__getitem__)
+        scores = _scores(trial.score - (trial.delta or 0), trial.score)
+    lines = [f"{scores} {one_line(component, 60)}: {one_line(trial.action, 150)}", ""]
+    lines.append(f"Trial {trial.number}: {trial.reason}")
+    if trial.changed is Changed.DEFINITION:
+        shares = state.epochs[after.epoch].fitness.shares
+        lines += [f"- {one_line(name)} weighs {share:.0%}" for name, share in shares.items()]
+    else:
+        for name in trial.components:
+            lines.append(f"- {one_line(name)} = {format_number(trial.metrics[name])}")
+    if values := parameters(trial.candidate):
+        lines.append(f"Parameters: {describe_change({}, values)}")
+    return "\n".join(lines) + "\n"
+
+
+def _scores(before: float | None, after: float | None) -> str:
+    """Whole points, with decimals only where those would hide the change."""
+    pair = (before or 0.0, after or 0.0)
+    digits = next((d for d in range(4) if round(pair[0], d) != round(pair[1], d)), 0)
+    return "[S:{}→{}]".format(*(f"{round(score, digits) + 0.0:.{digits}f}" for score in pair))

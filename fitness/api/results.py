@@ -1,0 +1,78 @@
+"""What a person does with a project's result: review it, and bring it into the working tree."""
+
+from typing import Any
+
+import tomlkit
+
+from fitness.api.driving import Driver
+from fitness.api.project import Project
+from fitness.api.run import Run
+from fitness.api.runner import Options, Runner
+from fitness.core.candidate import Candidate, changed_names, decode_candidate, files, parameters
+from fitness.core.errors import ConfigError
+from fitness.core.stopping import StopReason
+from fitness.loop.endings import Ending
+from fitness.loop.runs import Plan
+from fitness.system.apply import apply_candidate
+
+
+def settle_reviews(project: Project, run: Run, *, finish: bool = False) -> Run:
+    """With no live run to do it, record the reviews sent and measure what they approve."""
+    driven, finished = run.state.rules.driven, run.state.finished
+    if driven:
+        project = Driver(project.file.folder).project or project
+    goal = (
+        project.goal_on(project.files(sandbox=False, follow_edits=False))
+        if driven
+        else project.goal()
+    )
+    plan = Plan(project.name, project.start(), driven=driven, which="latest")
+    runner = Runner(goal, plan, Options(project.store, progress="lines"))
+    with runner.working():
+        runner.begin()
+        runner.engine.settle_reviews()
+        if finished:
+            return runner.end(Ending(finished.stop_reason, finished.detail))
+        if finish:
+            return runner.end(Ending(StopReason.INTERRUPTED, "a person stopped it"))
+        if not driven:
+            runner.pause(run.stop_reason or StopReason.INTERRUPTED)
+        runner.close()
+    return runner.run
+
+
+def apply_best(project: Project, run: Run) -> list[str]:
+    """Write the best candidate's files, and its parameters as the starts of `[space]`."""
+    best = run.state.epoch.incumbent.candidate
+    new_text = _with_starts(project, decode_candidate(run.state.started.start), parameters(best))
+    written = []
+    if files(best):
+        workspace = project.files(sandbox=False, follow_edits=False)
+        try:
+            workspace.begin(run.state.origin)
+            written = apply_candidate(workspace, best)
+        finally:
+            workspace.close()
+    if new_text is not None:
+        project.file.path.write_text(new_text, encoding="utf-8", newline="")
+        written.append(project.file.path.name)
+    return written
+
+
+def _with_starts(project: Project, start: Candidate, best: Candidate) -> str | None:
+    present = project.start()
+    names = [name for name in changed_names(present, best) if name in changed_names(start, best)]
+    if edited := [name for name in names if name in changed_names(start, present)]:
+        raise ConfigError(
+            f"space.{edited[0]} was edited after the run began, so nothing was applied. "
+            f"Undo that edit, or set start = {best.get(edited[0])!r} yourself."
+        )
+    if not names:
+        return None
+    document = tomlkit.parse(project.file.path.read_bytes().decode("utf-8-sig"))
+    for name in names:
+        table: Any = document["space"]
+        for part in [name] if name in table else name.split("."):
+            table = table[part]
+        table["start"] = best[name]
+    return tomlkit.dumps(document)

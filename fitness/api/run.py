@@ -1,0 +1,210 @@
+"""A run as users hold it."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fitness.core.composite import Fitness
+from fitness.core.errors import ConfigError
+from fitness.core.held_out import rates_of
+from fitness.core.instrument_score import InstrumentScore
+from fitness.core.state import RunState
+from fitness.core.stopping import StopReason
+from fitness.core.trial import Status, Trial
+from fitness.core.verdict import Gain, Verdict
+from fitness.memory.store import Store
+
+if TYPE_CHECKING:
+    import optuna
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+    from fitness.core.memory import Memory
+
+
+class Run:
+    """What a run found. One that is unfinished has no verdict and no confirmed gain yet."""
+
+    def __init__(self, state: RunState, store: Store | None) -> None:
+        self.state, self.store = state, store
+
+    @property
+    def name(self) -> str:
+        return self.state.name
+
+    @property
+    def number(self) -> int:
+        """Counts the runs of this name in the store, from 1."""
+        return self.state.started.number
+
+    @property
+    def baseline(self) -> Trial:
+        return self.state.baseline
+
+    @property
+    def best(self) -> Trial:
+        return self.state.best
+
+    @property
+    def trials(self) -> list[Trial]:
+        return sorted(self.state.trials, key=lambda trial: trial.number)
+
+    @property
+    def verdict(self) -> Verdict | None:
+        return self.state.finished.verdict if self.state.finished else None
+
+    @property
+    def stop_reason(self) -> StopReason | None:
+        return self.state.stop_reason
+
+    @property
+    def gain(self) -> Gain | None:
+        return self.state.finished.gain if self.state.finished else None
+
+    @property
+    def instrument(self) -> InstrumentScore:
+        return self.state.instrument
+
+    @property
+    def evaluations(self) -> int:
+        return self.state.evaluations
+
+    @property
+    def cost(self) -> float:
+        return self.state.total_cost
+
+    @cached_property
+    def memory(self) -> Memory:
+        from fitness.core.memory import Memory
+        from fitness.memory.recall import recalled_for
+
+        recalled = recalled_for(self.store, self.name, self.number) if self.store else []
+        return Memory(self.state.trials, recalled, self.state.epoch.baseline)
+
+    @cached_property
+    def study(self) -> optuna.Study:
+        """The baseline and the trials as an Optuna study, for its plots and importances."""
+        from optuna.distributions import json_to_distribution
+
+        from fitness.optimizers.study import build_study
+
+        space = {name: json_to_distribution(text) for name, text in self.state.rules.space.items()}
+        return build_study(self._comparable_trials(), space, self.state.fitness)
+
+    def frame(self) -> pd.DataFrame:
+        """A row for each trial."""
+        from fitness.views.frames import trial_frame
+
+        return trial_frame(self.state)
+
+    def plot(self, kind: str = "progress", **options: Any) -> Figure:
+        """One of `progress`, `scores`, `waterfall`, `held_out` and `pareto`."""
+        from fitness.views.plots import plot
+
+        return plot(self.state, kind, **options)
+
+    def rescore(self, fitness: Fitness | Mapping[str, float]) -> pd.DataFrame:
+        """The trials under another definition or other weights, with no new evaluation."""
+        from fitness.core.weights import rescore
+
+        definition = (
+            fitness if isinstance(fitness, Fitness) else self.state.fitness.reweighted(fitness)
+        )
+        return rescore(self._comparable_trials(), definition)
+
+    def weight_ranges(self) -> pd.DataFrame:
+        """How far each weight can move before another trial wins."""
+        from fitness.core.weights import weight_ranges
+
+        return weight_ranges(self._comparable_trials(), self.state.fitness)
+
+    def report(self, path: str | os.PathLike[str] = "fitness-report.html") -> Path:
+        """Write one self-contained page or, if `path` ends in `.md`, Markdown."""
+        from fitness.views.report import html_report, markdown_report
+
+        target = Path(path)
+        render = markdown_report if target.suffix.lower() == ".md" else html_report
+        text = render(self.state, self.memory)
+        try:
+            target.write_text(text, encoding="utf-8", errors="replace")
+        except OSError as error:
+            raise ConfigError(
+                f"Cannot write {target}: {error.strerror}. Choose another path."
+            ) from None
+        return target
+
+    def to_record(self) -> dict[str, Any]:
+        """The summary as JSON data."""
+        state, gain = self.state, self.gain
+        has_held_out = state.held_out_checks or state.epoch.held_out_readings
+        rates = rates_of(state, state.epoch.incumbent) if has_held_out else None
+        return {
+            "name": self.name,
+            "number": self.number,
+            "verdict": self.verdict,
+            "reasons": state.finished.reasons if state.finished else [],
+            "stop_reason": self.stop_reason,
+            "trials": len(state.trials),
+            "evaluations": state.evaluations,
+            "cost": state.total_cost,
+            "baseline": self.baseline.to_record(),
+            "best": self.best.to_record(),
+            "gain": gain and vars(gain),
+            "instrument_score": state.instrument.value,
+            "held_out": rates
+            and {key: getattr(rates, key) for key in ("visible_rate", "held_out_rate", "gap")},
+            "pending": [trial.number for trial in state.pending],
+            "branch": state.branch,
+            "protection": state.rules.protection,
+        }
+
+    def __repr__(self) -> str:
+        ending = f"{self.verdict}, gain {self.gain}" if self.verdict else "unfinished"
+        return f"<Run {self.name!r} #{self.number}: {ending}, {len(self.state.trials)} trials>"
+
+    def _repr_html_(self) -> str:
+        from fitness.views.report import run_html
+
+        return run_html(self.state)
+
+    def _comparable_trials(self) -> list[Trial]:
+        """The baseline and the trials that the final instrument read, or failed to."""
+        epoch = self.state.epoch
+        trials = {t.number: t for t in self.trials if t.instrument_id == epoch.instrument_id}
+        trials.setdefault(epoch.incumbent.number, epoch.incumbent)
+        return [trial for _, trial in sorted((trials | {0: epoch.baseline}).items())]
+
+
+def memory_of(store: Store, name: str) -> Memory:
+    """What is known of `name`, even if only from imported logs or a tracking server."""
+    from fitness.core.memory import Memory
+    from fitness.memory.recall import recall
+    from fitness.memory.tracking import user_tracking_uri
+
+    if store.numbers(name):
+        return Run(store.read(name), store).memory
+    warn = partial(print, file=sys.stderr)
+    recalled = recall(store, name, before=1, tracking_uri=user_tracking_uri(), warn=warn)
+    return Memory((), recalled, Trial(0, "baseline", Status.KEPT))
+
+
+def load(
+    name: str | None = None,
+    number: int | None = None,
+    *,
+    store: str | os.PathLike[str] = ".fitness",
+) -> Run:
+    """A stored run: by default the latest of the goal that was last active."""
+    opened = Store(store)
+    if name is None:
+        if not (names := opened.names()):
+            raise ConfigError(
+                f"There is no run in {opened.root}. Start one with `fitness optimize`."
+            )
+        name = names[-1]
+    return Run(opened.read(name, number), opened)

@@ -1,0 +1,225 @@
+"""Holds what an open run needs: the lock, the ledger, the workers and the listeners."""
+
+import atexit
+import inspect
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from fitness.api.run import Run
+from fitness.core import events
+from fitness.core.errors import BrokenEnvironment, ConfigError, FitnessError
+from fitness.core.goal import Goal
+from fitness.core.state import RunState
+from fitness.core.stopping import StopReason
+from fitness.loop.apparatus import Apparatus
+from fitness.loop.endings import Ending
+from fitness.loop.engine import Engine
+from fitness.loop.epochs import reread_incumbent
+from fitness.loop.runs import Plan, open_journal
+from fitness.loop.scheduler import Scheduler
+from fitness.loop.session import Session
+from fitness.loop.workers import hire
+from fitness.memory.inbox import Inbox
+from fitness.memory.store import Store
+from fitness.system.value_workspace import ValueWorkspace
+
+_idle: dict[Path, "Runner"] = {}
+"""Loops that await their next attempt. Running their cell again takes the run over."""
+
+
+@dataclass(frozen=True)
+class Options:
+    """How to run, as opposed to what."""
+
+    store: Store | None
+    tracking: bool = True
+    progress: Literal["live", "lines", "none"] = "live"
+    callbacks: Sequence[Callable[..., object]] = ()
+    workers: int | None = None
+    executor: Executor | None = None
+    gpus: Sequence[int | str] = ()
+
+    @property
+    def tracks(self) -> bool:
+        """`FITNESS_TRACKING=0` is the command line's `tracking=False`."""
+        return self.tracking and os.environ.get("FITNESS_TRACKING") != "0"
+
+
+class Runner:
+    def __init__(self, goal: Goal, plan: Plan, options: Options) -> None:
+        self.goal, self.plan, self.options = goal, plan, options
+        self.is_open = True
+        self.warn: Callable[[str], None] = _warn
+        self._resources = ExitStack()
+        try:
+            self._acquire()
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def state(self) -> RunState:
+        return self.session.state
+
+    @property
+    def run(self) -> Run:
+        return Run(self.state, self.options.store)
+
+    def begin(self) -> None:
+        """Read the baseline or, on resume, the incumbent."""
+        epoch = self.state.epoch
+        resumed = epoch.opened and not self.plan.driven
+        if resumed and self.engine.ruler_is_unchanged():
+            self.engine.scheduler.run(reread_incumbent(self.session))
+        self.engine.prepare()
+
+    def recall(self) -> None:
+        from fitness.memory.recall import recall
+        from fitness.memory.tracking import user_tracking_uri
+
+        if store := self.options.store:
+            uri = user_tracking_uri() if self.options.tracks else None
+            number = self.state.started.number
+            self.engine.recalled = recall(
+                store, self.plan.name, before=number, tracking_uri=uri, warn=self.warn
+            )
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """Whatever goes wrong inside, the run is left paused, resumable and unlocked."""
+        if not self.is_open:
+            raise ConfigError(
+                "This loop has ended, or a newer one took its run over. Make a new one."
+            )
+        self._leave_idle()
+        try:
+            yield
+        except BaseException as error:
+            interrupted = isinstance(error, KeyboardInterrupt | SystemExit)
+            reason = StopReason.INTERRUPTED if interrupted else StopReason.BROKEN
+            self.pause(reason, "" if interrupted else str(error))
+            raise
+        if self.is_open and self.options.store:
+            _idle[self.options.store.goal_folder(self.plan.name)] = self
+
+    def end(self, ending: Ending) -> Run:
+        self.engine.end(ending)
+        self.close()
+        return self.run
+
+    def pause(self, reason: StopReason = StopReason.INTERRUPTED, detail: str = "") -> None:
+        try:
+            if self.is_open and not self.state.finished:
+                # The ledger may be what broke, and the first error is the one to show.
+                with suppress(BrokenEnvironment):
+                    self.engine.end(Ending(reason, detail, finishes=False))
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        self.is_open = False
+        self._leave_idle()
+        self._resources.close()
+
+    def _leave_idle(self) -> None:
+        for folder in [folder for folder, runner in _idle.items() if runner is self]:
+            del _idle[folder]
+
+    def _acquire(self) -> None:
+        goal, plan, options, held = self.goal, self.plan, self.options, self._resources
+        store, apparatus = options.store, Apparatus(goal)
+        if store:
+            if earlier := _idle.get(store.goal_folder(plan.name)):
+                earlier.pause()
+            held.callback(store.lock(plan.name).release)
+        workspace = goal.workspace or ValueWorkspace()
+        held.callback(workspace.close)
+        journal = open_journal(store, plan, goal, workspace, apparatus)
+        held.callback(journal.close)
+        self.session = Session(goal, workspace, apparatus, journal)
+        self._add_listeners()
+        scheduler = Scheduler(
+            hire(apparatus, workspace, options.workers, options.executor, options.gpus)
+        )
+        held.callback(scheduler.close)
+        inbox = Inbox(store.goal_folder(plan.name)) if store else None
+        self.engine = Engine(self.session, scheduler, inbox)
+
+    def _add_listeners(self) -> None:
+        options, journal, held = self.options, self.session.journal, self._resources
+        if options.store and options.tracks:
+            from fitness.memory.mirror import Mirror
+
+            number = self.state.started.number
+            mirror = Mirror(
+                options.store, self.plan.name, number, warn=lambda text: self.warn(text)
+            )
+            journal.listeners.append(mirror.notify)
+            # A driven run's many short calls leave the mirroring to the one that finishes it.
+            held.callback(
+                lambda: mirror.close(wait=bool(self.state.finished) or not self.plan.driven)
+            )
+            held.callback(self._write_reports, options.store)
+        if options.progress != "none":
+            from fitness.views.live import LiveView
+
+            view = LiveView(animate=options.progress == "live")
+            self.warn = view.warn
+            journal.listeners.append(view.notify)
+            held.callback(view.close)
+        if options.store and self.session.edits_files:
+            from fitness.api.publishing import Publisher
+
+            files: Any = self.session.workspace
+            journal.listeners.append(Publisher(journal, files, self.warn).notify)
+        if options.callbacks:
+            journal.listeners.append(self._call_back)
+
+    def _write_reports(self, store: Store) -> None:
+        state = self.state
+        if state.steps and (state.finished or not self.plan.driven):
+            folder, run = store.run_folder(self.plan.name, state.started.number), self.run
+            try:
+                for name in ("report.html", "report.md"):
+                    run.report(folder / name)
+            except FitnessError as error:
+                self.warn(str(error))
+
+    def _call_back(self, event: events.AnyEvent, state: RunState) -> None:
+        if isinstance(event, events.Decided):
+            for callback in self.options.callbacks:
+                trial = state.trial(event.number)
+                self.notify(callback, *((self.run, trial) if _takes_two(callback) else (trial,)))
+
+    def notify(self, callback: Callable[..., object], *arguments: object) -> None:
+        """A notification that fails must not cost the night."""
+        try:
+            callback(*arguments)
+        except Exception as error:
+            self.warn(f"A callback raised {type(error).__name__}: {error}")
+
+
+def _takes_two(callback: Callable[..., object]) -> bool:
+    try:
+        inspect.signature(callback).bind(None)
+    except TypeError:
+        return True
+    except ValueError:
+        pass  # Some built-in functions have no signature.
+    return False
+
+
+def _warn(text: str) -> None:
+    print(f"fitness: {text}", file=sys.stderr)
+
+
+@atexit.register
+def _pause_idle_loops() -> None:
+    for runner in list(_idle.values()):
+        runner.pause()

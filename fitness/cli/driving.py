@@ -1,0 +1,121 @@
+"""Commands for a person or an agent that drives the loop itself."""
+
+import json
+import os
+import select
+import shlex
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fitness.cli.output import AsJson, conclude, display, print_json
+
+_GOAL_LINE = (
+    "/goal Work on the goal in fitness.toml. After each change run `fitness check` and show its "
+    "output. Done when its last line says VERDICT: MET, or that the budget is spent."
+)
+
+
+def start(
+    new: Annotated[bool, typer.Option("--new", help="Leave an unfinished run behind.")] = False,
+    seed: Annotated[int | None, typer.Option(min=0, help="Makes the run repeatable.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Record the baseline of a run that you drive yourself."""
+    from fitness.api.driving import Driver
+
+    run = Driver().start(new=new, seed=seed)
+    hook = {"type": "command", "command": f"{_own_command()} check --hook", "timeout": 3600}
+    settings = {"hooks": {"Stop": [{"hooks": [hook]}]}}
+    if as_json:
+        print_json(run.to_record() | {"goal_line": _GOAL_LINE, "hook_settings": settings})
+        return
+    from fitness.views.evidence import standing_lines
+
+    decided = len(run.state.trials)
+    display(
+        f"Continuing after {decided} trials." if decided else "Recorded the baseline.",
+        *standing_lines(run.state, run.best, run.state.floor, run.state.checks),
+        '\nEdit, then `fitness try "what you changed"`. End with `fitness finish`.',
+        f"\nTo let Claude Code drive, give it this line:\n{_GOAL_LINE}",
+        f"\nOr put this Stop hook in .claude/settings.json:\n{json.dumps(settings)}",
+    )
+
+
+def try_(
+    action: Annotated[str, typer.Argument(help="What you changed.")],
+    expect: Annotated[str | None, typer.Option(help="The gain that you predict, and why.")] = None,
+    lesson: Annotated[str | None, typer.Option(help="What the previous trial taught.")] = None,
+    discard: Annotated[
+        bool, typer.Option("--discard", "--revert", help="Undo unkept edits, recoverably.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Treat the working tree as one trial. Exits 0 if it is kept."""
+    from fitness.api.driving import Driver
+    from fitness.core.proposal import Proposal
+    from fitness.core.trial import Status
+
+    proposal = Proposal({}, action, expect, lesson=lesson)
+    trial, run, remarks = Driver().attempt(proposal, discard=discard)
+    if as_json:
+        print_json(trial.to_record())
+        print(*remarks, sep="\n", file=sys.stderr)
+    else:
+        from fitness.views.evidence import trial_lines
+
+        display(*trial_lines(run.state, trial), *remarks)
+    raise typer.Exit(0 if trial.status is Status.KEPT else 1)
+
+
+def finish(as_json: AsJson = False) -> None:
+    """Confirm the result of a driven run, and give the verdict."""
+    from fitness.api.driving import Driver
+
+    conclude(Driver().finish(), as_json)
+
+
+def check(
+    hook: Annotated[bool, typer.Option("--hook", help="Speak the Stop-hook protocol.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Measure the working tree now, and print the evidence and the verdict."""
+    from fitness.api.driving import Driver
+    from fitness.formats.goal_file_text import find_goal_file
+    from fitness.views.evidence import evidence_text
+
+    request = _hook_request() if hook else {}
+    places = (request.get("cwd"), os.environ.get("CLAUDE_PROJECT_DIR") if hook else None)
+    folders = (Path(place) for place in places if isinstance(place, str))
+    folder = next((folder for folder in folders if find_goal_file(folder)), Path())
+    evidence = Driver(folder).check(may_finish=hook)
+    text = evidence_text(evidence)
+    if hook:
+        # With no run there is no budget to end the loop, so the agent is sent back only once.
+        ends = evidence.done or (not evidence.counted and request.get("stop_hook_active"))
+        print_json({"systemMessage": text} if ends else {"decision": "block", "reason": text})
+        return
+    if as_json:
+        facts = {"verdict": evidence.verdict, "budget_spent": evidence.spent is not None}
+        print_json(facts | {"done": evidence.done, "hints": evidence.hints, "evidence": text})
+    else:
+        display(text)
+    raise typer.Exit(0 if evidence.verdict.succeeded else 1)
+
+
+def _hook_request() -> dict[str, object]:
+    if sys.stdin.isatty() or not select.select([sys.stdin], [], [], 5)[0]:
+        return {}
+    try:
+        request = json.load(sys.stdin)
+    except ValueError:
+        return {}
+    return request if isinstance(request, dict) else {}
+
+
+def _own_command() -> str:
+    """Hooks run without the user's virtual environment on their PATH."""
+    script = Path(sys.executable).with_name("fitness")
+    return shlex.quote(str(script)) if script.is_file() else "fitness"

@@ -1,0 +1,106 @@
+"""What the commands share: their common options, finding the run, and printing."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, NoReturn
+
+import typer
+
+if TYPE_CHECKING:
+    from fitness.api.run import Run
+    from fitness.memory.store import Store
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value and nothing else.")]
+Name = Annotated[str | None, typer.Option(help="The goal. By default, that of fitness.toml.")]
+RunNumber = Annotated[int | None, typer.Option("--run", help="Which run. By default, the latest.")]
+
+
+def display(*renderables: object) -> None:
+    """Print Rich renderables, and text as it is."""
+    from rich.console import Console
+
+    console = Console(markup=False, highlight=False, emoji=False)
+    for renderable in renderables:
+        console.print(renderable, soft_wrap=isinstance(renderable, str))
+
+
+def print_json(data: object) -> None:
+    from fitness.formats.json_text import json_text
+
+    print(json_text(data))
+
+
+def fail(message: str, code: int) -> NoReturn:
+    from fitness.system.secrets import mask_secrets
+
+    message = mask_secrets(message)
+    print(f"Error: {message}", file=sys.stderr)
+    if "--json" in sys.argv:
+        print_json({"error": message})
+    # To a Stop hook's caller, 2 means "keep working", which would never end.
+    sys.exit(1 if "--hook" in sys.argv else code)
+
+
+def find_store() -> Store:
+    """The store beside `fitness.toml` or, as after work in a notebook, the nearest one."""
+    from fitness.formats.goal_file_text import GOAL_FILE
+    from fitness.memory.store import STORE, Store
+
+    folders = (Path.cwd(), *Path.cwd().parents)
+    homes = (f for f in folders if (f / GOAL_FILE).is_file() or (f / STORE).is_dir())
+    return Store(next(homes, folders[0]) / STORE)
+
+
+def goal_name(store: Store) -> str:
+    """The name in `fitness.toml`, else the goal that was last active, else the folder's name."""
+    from fitness.core.errors import ConfigError
+    from fitness.formats.goal_file_text import GOAL_FILE, parse_toml, read_goal_text
+
+    folder = store.root.parent
+    try:
+        return str(parse_toml(read_goal_text(folder / GOAL_FILE)).get("name") or folder.name)
+    except ConfigError:
+        # Results stay readable while the goal file is missing or half edited.
+        return next(reversed(store.names()), folder.name)
+
+
+def find_run(name: str | None = None, number: int | None = None) -> Run:
+    from fitness.api.run import load
+
+    store = find_store()
+    return load(name or goal_name(store), number, store=store.root)
+
+
+def conclude(run: Run, as_json: bool, *, where: str = "") -> NoReturn:
+    """Print how a run ended and what to do next, and exit with its code."""
+    from fitness.core.stopping import StopReason
+
+    if as_json:
+        print_json(run.to_record())
+    else:
+        from fitness.views.terminal import summary
+
+        display(summary(run.state, run.memory), "", *_next_commands(run, where))
+    if run.verdict:
+        raise typer.Exit(0 if run.verdict.succeeded else 1)
+    if run.stop_reason is StopReason.BROKEN and run.state.paused:
+        print(f"Error: {run.state.paused.detail}", file=sys.stderr)
+        raise typer.Exit(3)
+    raise typer.Exit(0 if run.stop_reason is StopReason.REVIEW else 130)
+
+
+def _next_commands(run: Run, where: str) -> list[str]:
+    state = run.state
+    commands = {
+        "fitness review": "approve or refuse what is pending" if state.pending else "",
+        "fitness optimize": "" if state.finished else "resume",
+        "fitness apply": "bring the best result into the working tree"
+        if state.best.number and not state.rules.driven
+        else "",
+        "fitness report": "write the report",
+        "fitness ui": "open this goal's runs in MLflow",
+    }
+    heading = f"Next, after `cd {where}`:" if where else "Next:"
+    return [heading, *(f"  {command:<17} {does}" for command, does in commands.items() if does)]

@@ -1,0 +1,130 @@
+"""Commands that measure: `demo`, `score` and `optimize`."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fitness.cli.output import AsJson, conclude, display, print_json
+from fitness.core.errors import BrokenEnvironment, ConfigError
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+
+def demo(
+    name: Annotated[str, typer.Argument(help="tuning, checker, training or tests.")] = "tuning",
+    folder: Annotated[Path | None, typer.Option(help="A new folder to copy it to.")] = None,
+    trials: Annotated[int | None, typer.Option(help="Stop after this many trials.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Copy a shipped example into a new folder, and optimize it."""
+    from fitness.api.project import Project
+    from fitness.examples import copy_example
+
+    folder = copy_example(name, folder)
+    print(f"Copied the {name} example to {folder}", file=sys.stderr)
+    # The examples' `python` must be the one that has our dependencies.
+    os.environ["PATH"] = os.pathsep.join((str(Path(sys.executable).parent), os.environ["PATH"]))
+    conclude(Project(folder).optimize(trials=trials), as_json, where=str(folder))
+
+
+def score(
+    repeat: Annotated[int, typer.Option(help="Read this often, and show the noise.")] = 1,
+    as_json: AsJson = False,
+) -> None:
+    """Score the working tree: both scores, by component."""
+    from fitness.api.project import Project
+
+    found = Project().score(repeat)
+    if as_json:
+        print_json(
+            {
+                "score": found.score.value,
+                "components": found.score.components,
+                "metrics": found.metrics,
+                "feasible": found.score.feasible,
+                "floor": {name: result.passed for name, result in found.floor.items()},
+                "instrument_score": found.instrument.value,
+                "instrument": vars(found.instrument),
+                "noise": found.noise,
+                "smallest_gain": found.detectable,
+            }
+        )
+        return
+    from fitness.views.terminal import score_table
+
+    display(
+        score_table(
+            found.fitness,
+            found.score,
+            found.instrument,
+            floor=found.floor,
+            checks=found.checks,
+            noise=found.noise,
+            detectable=found.detectable,
+        )
+    )
+
+
+def optimize(
+    new: Annotated[bool, typer.Option("--new", help="Do not resume an unfinished run.")] = False,
+    trials: Annotated[int | None, typer.Option(help="Stop after this many trials in all.")] = None,
+    patience: Annotated[int | None, typer.Option(help="Trials without a gain to allow.")] = None,
+    time: Annotated[str | None, typer.Option(help='The time budget, such as "8h".')] = None,
+    workers: Annotated[int | None, typer.Option(help="Trials to run side by side.")] = None,
+    gpus: Annotated[str, typer.Option(help='A GPU for each worker, such as "0,1".')] = "",
+    scheduler: Annotated[str | None, typer.Option(help="A Dask scheduler's address.")] = None,
+    seed: Annotated[int | None, typer.Option(help="Makes the run repeatable.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run the loop, resuming an unfinished run."""
+    from fitness.api.project import Project
+    from fitness.cli.steering import terminal_supervisor
+
+    project = Project()
+    attended = project.file.document.operating == "supervised" and sys.stdin.isatty()
+    with _cluster(scheduler) as executor:
+        run = project.optimize(
+            trials=trials,
+            patience=patience,
+            time=time,
+            new=new,
+            seed=seed,
+            workers=workers,
+            gpus=gpus.replace(",", " ").split(),
+            executor=executor,
+            supervisor=terminal_supervisor(project) if attended else None,
+        )
+    conclude(run, as_json)
+
+
+@contextmanager
+def _cluster(address: str | None) -> Iterator["Executor | None"]:
+    if address is None:
+        yield None
+        return
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ConfigError(
+            "--scheduler needs Dask. Install fitness-loop with its dask extra."
+        ) from None
+    try:
+        client = Client(address, timeout=10, set_as_default=False)  # type: ignore[no-untyped-call]
+    except (OSError, ValueError) as error:
+        raise BrokenEnvironment(
+            f"No Dask scheduler answers at {address} ({error}). Start one with `dask scheduler`."
+        ) from None
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=60)
+        except TimeoutError:
+            raise BrokenEnvironment(
+                f"The cluster has no workers. Run `dask worker {address}`."
+            ) from None
+        yield client.get_executor(pure=False)  # type: ignore[no-untyped-call]

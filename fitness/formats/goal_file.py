@@ -1,0 +1,247 @@
+"""`fitness.toml` as a `Goal` and its settings."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import ValidationError
+
+from fitness.core.authority import Authority
+from fitness.core.candidate import Candidate
+from fitness.core.composite import Fitness
+from fitness.core.errors import ConfigError
+from fitness.core.goal import Action, Calibration, Goal, HeldOut, Reference
+from fitness.core.metric import Metric
+from fitness.core.protocols import Workspace
+from fitness.core.stopping import Stop
+from fitness.core.values import one_line, parse_duration, require_number
+from fitness.formats.goal_file_privacy import named_files, require_hidden
+from fitness.formats.goal_file_schema import Document, MetricTable, ReferenceTable
+from fitness.formats.goal_file_text import located, parse_toml, read_goal_text
+from fitness.instruments.command import CommandInstrument
+
+if TYPE_CHECKING:
+    from optuna.distributions import BaseDistribution
+
+_EXPECTED = {
+    "string_type": "text in quotes",
+    "float_type": "a number without quotes",
+    "bool_type": "true or false",
+    "list_type": 'a list, such as ["a", "b"], or [[tables]] in double brackets',
+    "dict_type": "a [table]",
+    "model_type": "a [table]",
+}
+_DEFINITION_KEYS = ("metrics", "combine")
+
+
+def read_goal_file(path: Path, text: str | None = None) -> "GoalFile":
+    """Read and check all of it. `text` stands in for the file's present content."""
+    text = read_goal_text(path) if text is None else text
+    with located(path.name):
+        file = GoalFile(path.resolve(), text, _validated(parse_toml(text)))
+        file.goal()
+        file.stop()
+        file.space()
+    return file
+
+
+@dataclass(frozen=True)
+class GoalFile:
+    path: Path
+    text: str
+    document: Document
+
+    @property
+    def folder(self) -> Path:
+        return self.path.parent
+
+    @property
+    def name(self) -> str:
+        return self.document.name or self.folder.name
+
+    @cached_property
+    def authority(self) -> Authority:
+        document = self.document
+        evidence = [r.overlay for r in document.instrument.references if r.overlay]
+        evidence += [document.measure.corpus] if document.measure.corpus else []
+        frozen = [f"/{Path(path).as_posix()}" for path in (self.path.name, "GOAL.md", *evidence)]
+        tiers = document.files.model_dump(exclude={"writable"})
+        tiers["frozen"] = [*tiers["frozen"], *frozen, *document.instrument.evidence]
+        if document.instrument.command:
+            tiers["frozen"] += self._calibration_scripts(document.instrument.command)
+        return Authority(**tiers)
+
+    def goal(
+        self,
+        workspace: Workspace | None = None,
+        overlay: Callable[[str], Candidate] = lambda folder: {},
+    ) -> Goal:
+        """`overlay` turns a reference's folder into files of a candidate."""
+        document, measure = self.document, self.document.measure
+        if (measure.drive is None) != (measure.corpus is None):
+            raise ConfigError("measure: drive and corpus go together. Give both.")
+        if measure.corpus:
+            self._require_folder("measure.corpus", measure.corpus)
+        instrument = measure.command and CommandInstrument(
+            measure.command, drive=measure.drive, corpus=measure.corpus
+        )
+        settings: dict[str, Any] = {"mode": document.mode, "operating": document.operating}
+        if measure.timeout is not None:
+            settings["timeout"] = parse_duration("measure.timeout", measure.timeout)
+        if document.agent:
+            parse_duration("agent.timeout", document.agent.timeout)
+        return Goal(
+            instrument or None,
+            _fitness("metrics", document.metrics, document.combine),
+            target=document.target,
+            floor=document.floor,
+            checks=document.checks,
+            authority=self.authority,
+            calibration=self._calibration(overlay),
+            held_out=self._held_out(),
+            description=self._description(),
+            actions=[_action(i, table.given()) for i, table in enumerate(document.actions, 1)],
+            reset=measure.reset,
+            preflight=measure.preflight,
+            exclusive=measure.exclusive,
+            workspace=workspace,
+            **settings,
+        )
+
+    def stop(self, **overrides: Any) -> Stop:
+        """TOML has no null, so `false` turns a limit off."""
+        given = {k: None if v is False else v for k, v in self.document.stop.given().items()}
+        with located("stop"):
+            stop = Stop(**given)
+        return replace(stop, **overrides)
+
+    def space(self) -> tuple[dict[str, "BaseDistribution"], dict[str, Any]]:
+        """The distributions, and the starting values that are stated."""
+        if not self.document.space:
+            return {}, {}
+        from fitness.formats.goal_file_space import read_space
+
+        return read_space(self.document.space)
+
+    def commands(self) -> list[str]:
+        """Every command whose work is part of the ruler."""
+        document, held_out = self.document, self.document.held_out
+        commands = [document.measure.command, document.measure.drive, document.instrument.command]
+        commands += [held_out.command, *(check.command for check in held_out.checks.values())]
+        return [*filter(None, commands), *document.floor.values(), *document.checks.values()]
+
+    def text_for_agents(self, definition: Fitness | None = None) -> str:
+        """The file without its private parts, and with the present definition if that differs."""
+        import tomlkit
+
+        data = parse_toml(self.text)
+        public = {key: value for key, value in data.items() if key not in ("held_out", "after")}
+        if "files" in public:
+            public["files"] = {k: v for k, v in public["files"].items() if k != "held_out"}
+        if definition and replace(definition, origin=0.0) != self.goal().definition:
+            public["combine"] = definition.combine
+            public["metrics"] = {
+                name: {key: value for key, value in asdict(metric).items() if value is not None}
+                for name, metric in definition.metrics.items()
+                if name not in definition.checks
+            }
+        # Comments go too: one may well describe what is held out.
+        return self.text if public == data else tomlkit.dumps(public)
+
+    def _description(self) -> str:
+        constraints = "".join(f"\n- {line}" for line in self.document.constraints)
+        notes = self.folder / "GOAL.md"
+        parts = [self.document.goal, f"Constraints:{constraints}" if constraints else ""]
+        parts.append(read_goal_text(notes) if notes.is_file() else "")
+        return "\n\n".join(filter(None, parts))
+
+    def _calibration(self, overlay: Callable[[str], Candidate]) -> Calibration:
+        table = self.document.instrument
+        references = [self._reference(i, r, overlay) for i, r in enumerate(table.references, 1)]
+        fitness = _fitness("instrument.metrics", table.metrics, "mean")
+        with located("instrument"):
+            return Calibration(references, table.command, fitness, table.threshold)
+
+    def _calibration_scripts(self, command: str) -> list[str]:
+        """The script that does the calibrating, which may lie among editable files."""
+        script = next(iter(named_files(command, self.folder)), None)
+        # A scorer may calibrate itself with a flag, and must then stay open to repair.
+        if script is None or script in (self.document.measure.command or ""):
+            return []
+        return [f"/{script}"]
+
+    def _reference(
+        self, position: int, table: ReferenceTable, overlay: Callable[[str], Candidate]
+    ) -> Reference:
+        with located(f"instrument.references {position}"):
+            if table.overlay:
+                self._require_folder("overlay", table.overlay)
+            files = overlay(table.overlay) if table.overlay else {}
+            name = Path(table.overlay or "").name
+            return Reference({**table.parameters, **files}, _flattened(table.expect), name)
+
+    def _held_out(self) -> HeldOut:
+        table, files = self.document.held_out, self.document.files
+        commands = {f"held_out.checks.{name}": c.command for name, c in table.checks.items()}
+        commands |= {"held_out.command": table.command} if table.command else {}
+        if self.document.agent or files.editable:
+            for where, command in commands.items():
+                with located(where):
+                    require_hidden(command, self.folder, self.authority)
+        checks = {name: (check.command, check.hint) for name, check in table.checks.items()}
+        return HeldOut(table.command, checks, table.judge)
+
+    def _require_folder(self, key: str, path: str) -> None:
+        if not (self.folder / path).is_dir():
+            raise ConfigError(
+                f"{key} is {path!r}, which is not a folder. Create it, or fix the path."
+            )
+
+
+def edited_definition(shown: str, edited: str) -> Fitness | None:
+    """The definition in `edited`, if nothing else differs from the text that was `shown`."""
+    before, after = parse_toml(shown), parse_toml(edited)
+    rest = [
+        {k: v for k, v in data.items() if k not in _DEFINITION_KEYS} for data in (before, after)
+    ]
+    if rest[0] != rest[1]:
+        return None
+    document = _validated(after)
+    return _fitness("metrics", document.metrics, document.combine)
+
+
+def _fitness(where: str, tables: Mapping[str, MetricTable], combine: Any) -> Fitness | None:
+    metrics = {}
+    for name, table in tables.items():
+        with located(f"{where}.{name}"):
+            metrics[name] = Metric(**table.given())
+    return Fitness(metrics, combine) if metrics else None
+
+
+def _action(position: int, fields: dict[str, Any]) -> Action:
+    require_number(f"actions {position}: impact", fields.get("impact", 1))
+    return Action(**fields)
+
+
+def _flattened(table: Mapping[str, Any]) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, value in table.items():
+        inner = _flattened(value) if isinstance(value, dict) else {"": value}
+        flat |= {f"{name}.{rest}" if rest else name: leaf for rest, leaf in inner.items()}
+    return flat
+
+
+def _validated(data: dict[str, Any]) -> Document:
+    try:
+        return Document.model_validate(data)
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+    where = ".".join(str(p + 1) if isinstance(p, int) else p for p in error["loc"]) or "it"
+    if error["type"] == "value_error":
+        raise ConfigError(f"{where} {error['ctx']['error']}")
+    if error["type"] == "missing":
+        raise ConfigError(f"{where} is missing. Add it.")
+    expected = _EXPECTED.get(error["type"], error["msg"])
+    raise ConfigError(f"{where} is {one_line(repr(error['input']), 80)}. Give {expected}.")

@@ -1,0 +1,180 @@
+"""The keys and types of `fitness.toml`. What the values may be is checked where they are used."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
+
+from fitness.core.errors import suggest
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def _folded(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _command(value: object) -> object:
+    if isinstance(value, str) and not value.strip():
+        raise ValueError("is empty. Give a shell command.")
+    return value
+
+
+def _dotted(tables: object) -> object:
+    """TOML reads `[metrics.val.loss]` as nested tables, where its author meant one name."""
+    if not isinstance(tables, dict):
+        return tables
+    named: dict[str, Any] = {}
+    for name, table in tables.items():
+        if isinstance(table, dict) and table and all(isinstance(v, dict) for v in table.values()):
+            inner: Any = _dotted(table)
+            named |= {f"{name}.{rest}": value for rest, value in inner.items()}
+        else:
+            named[name] = table
+    return named
+
+
+def _as_table(value: object) -> object:
+    return {"command": value} if isinstance(value, str) else value
+
+
+Patterns = Annotated[list[str], BeforeValidator(_listed)]
+Word = Annotated[str, BeforeValidator(_folded)]
+Command = Annotated[str, BeforeValidator(_command)]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(strict=True, frozen=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys_only(cls, data: object) -> object:
+        for key in data if isinstance(data, dict) else ():
+            if key in cls.model_fields:
+                continue
+            advice = suggest(key, cls.model_fields)
+            if key in Document.model_fields and not advice.startswith("Did"):
+                advice = "It belongs at the top of the file, above the first [table]."
+            raise ValueError(f"has the unknown key {key!r}. {advice}")
+        return data
+
+    def given(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.model_fields_set}
+
+
+class MetricTable(Table):
+    weight: float = 1
+    worst: float | None = None
+    best: float | None = None
+    direction: Word | None = None
+    scale: Word = "linear"
+    at_least: float | None = None
+    at_most: float | None = None
+
+
+Metrics = Annotated[dict[str, MetricTable], BeforeValidator(_dotted)]
+
+
+class MeasureTable(Table):
+    command: Command | None = None
+    timeout: Any = None
+    setup: Command | None = None
+    reset: Command | None = None
+    preflight: Command | None = None
+    corpus: str | None = None
+    drive: Command | None = None
+    artifacts: Patterns = []
+    exclusive: bool = False
+
+
+class FilesTable(Table):
+    editable: Patterns = []
+    instrument: Patterns = []
+    propose: Patterns = []
+    add_only: Patterns = []
+    frozen: Patterns = []
+    held_out: Patterns = []
+    writable: Patterns = []
+
+
+class ReferenceTable(Table):
+    overlay: str | None = None
+    parameters: dict[str, Any] = {}
+    expect: dict[str, Any]
+
+
+class InstrumentTable(Table):
+    threshold: float = 80
+    command: Command | None = None
+    evidence: Patterns = []
+    metrics: Metrics = {}
+    references: list[ReferenceTable] = []
+
+
+class HeldOutCheckTable(Table):
+    command: Command
+    hint: str = ""
+
+
+class HeldOutTable(Table):
+    command: Command | None = None
+    judge: Command | None = None
+    checks: dict[str, Annotated[HeldOutCheckTable, BeforeValidator(_as_table)]] = {}
+
+
+class AgentTable(Table):
+    preset: Word | None = None
+    command: Command | None = None
+    model: str | None = None
+    timeout: Any = "30m"
+    sandbox: bool = True
+    reports_cost: bool = False
+
+
+class ParameterTable(Table):
+    low: Any = None
+    high: Any = None
+    log: bool = False
+    step: Any = None
+    choices: list[Any] | None = None
+    start: Any = None
+
+
+class ActionTable(Table):
+    name: str
+    impact: float = 1
+    command: Command | None = None
+    component: str | None = None
+    description: str = ""
+
+
+class StopTable(Table):
+    trials: Any = None
+    patience: Any = None
+    min_delta: Any = None
+    evaluations: Any = None
+    time: Any = None
+    cost: Any = None
+
+
+class Document(Table):
+    name: str | None = None
+    goal: str = ""
+    constraints: Patterns = []
+    mode: Word = "locked"
+    operating: Word = "converge"
+    combine: Word = "mean"
+    target: float | None = None
+    after: Command | None = None
+    measure: MeasureTable = MeasureTable.model_construct()
+    metrics: Metrics = {}
+    files: FilesTable = FilesTable.model_construct()
+    floor: dict[str, Command] = {}
+    checks: dict[str, Command] = {}
+    instrument: InstrumentTable = InstrumentTable.model_construct()
+    held_out: HeldOutTable = HeldOutTable.model_construct()
+    agent: AgentTable | None = None
+    space: Annotated[dict[str, ParameterTable], BeforeValidator(_dotted)] = {}
+    actions: list[ActionTable] = []
+    stop: StopTable = StopTable.model_construct()

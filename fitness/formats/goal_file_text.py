@@ -1,0 +1,74 @@
+"""Finds and parses `fitness.toml`, without the cost of validating it."""
+
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from fitness.core.errors import ConfigError
+from fitness.core.limits import MAX_GOAL_BYTES, MAX_NESTING
+
+GOAL_FILE = "fitness.toml"
+
+
+def find_goal_file(start: Path) -> Path | None:
+    """The goal file in `start` or the nearest folder above it."""
+    folders = (start.resolve(), *start.resolve().parents)
+    return next((path for folder in folders if (path := folder / GOAL_FILE).is_file()), None)
+
+
+def read_goal_text(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_GOAL_BYTES:
+            raise ConfigError(f"{path} is over {MAX_GOAL_BYTES // 10**6} MB. Shorten it.")
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeError:
+        raise ConfigError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def parse_toml(text: str) -> dict[str, Any]:
+    too_deep = ConfigError(f"It is nested over {MAX_NESTING} deep. Flatten it.")
+    # tomllib takes quadratic time over a key with thousands of dotted parts.
+    if any(line.partition("=")[0].count(".") > 1000 for line in text.split("\n")):
+        raise too_deep
+    try:
+        data = tomllib.loads(text)
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:
+        line = _line_of(str(error), text)
+        quotes = any(mark in line for mark in "“”‘’")
+        advice = "Use straight quotes." if quotes else "Fix that line; text needs quotes around it."
+        raise ConfigError(f"It is not valid TOML: {error}{line}\n{advice}") from None
+    if _depth(data) > MAX_NESTING:
+        raise too_deep
+    return data
+
+
+@contextmanager
+def located(where: str) -> Iterator[None]:
+    """Say where a `ConfigError` raised inside arose."""
+    try:
+        yield
+    except ConfigError as error:
+        raise ConfigError(f"{where}: {error}") from None
+
+
+def _line_of(error: str, text: str) -> str:
+    number = error.partition("(at line ")[2].partition(",")[0]
+    return "\n    " + text.split("\n")[int(number) - 1].strip()[:200] if number.isdigit() else ""
+
+
+def _depth(data: object) -> int:
+    depth, level = 0, [data]
+    while level := [
+        child
+        for node in level
+        if isinstance(node, dict | list)
+        for child in (node.values() if isinstance(node, dict) else node)
+    ]:
+        depth += 1
+    return depth

@@ -1,0 +1,195 @@
+"""The goal's instruments and checks, and the jobs that run them, here or on a worker."""
+
+import getpass
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Generic, Literal, TypeVar
+
+from filelock import FileLock
+
+from fitness.core.candidate import Candidate, digest
+from fitness.core.checks import credit, reconcile, red, red_output
+from fitness.core.composite import Fitness
+from fitness.core.goal import Goal, HeldOut, Measure, Predicate
+from fitness.core.limits import MAX_FEEDBACK_CHARS
+from fitness.core.protocols import Check, Completed, Instrument, Site, Workspace
+from fitness.core.reading import CheckResult, Reading
+from fitness.core.values import clip, one_line
+from fitness.instruments.adapt import as_check, as_instrument, run_judge
+
+Part = TypeVar("Part")
+
+
+@dataclass(frozen=True)
+class Job:
+    """One visit to one candidate."""
+
+    kind: Literal["measure", "floor", "calibration", "held_out", "held_out_checks", "judge"]
+    candidate: Candidate
+    fitness: Fitness
+    timeout: float
+    seed: int = 0
+    floor: Mapping[str, CheckResult] | None = None
+    """Run the floor first, held to these earlier results. `None` skips it."""
+    tolerated: int | None = None
+    """With more red floor checks than this, there is no point in measuring."""
+    checks: Mapping[str, CheckResult] = field(default_factory=dict)
+    """Earlier results of the visible checks, which name the tests that must still run."""
+    text: str = ""
+
+    @property
+    def held_out(self) -> bool:
+        return self.kind in ("held_out", "held_out_checks", "judge")
+
+
+@dataclass(frozen=True)
+class Result:
+    reading: Reading | None = None
+    floor: dict[str, CheckResult] = field(default_factory=dict)
+    checks: dict[str, CheckResult] = field(default_factory=dict)
+    trouble: str = ""
+    """What kept the job from running at all, through no fault of the candidate."""
+    output: str = ""
+
+
+@dataclass(frozen=True)
+class _Fitted(Generic[Part]):
+    part: Part
+    is_function: bool
+
+
+class Apparatus:
+    """Everything that a worker needs to know of the goal."""
+
+    def __init__(self, goal: Goal) -> None:
+        held_out = goal.held_out or HeldOut()
+        calibration = goal.calibration.measure if goal.calibration else None
+        measures = {"measure": goal.measure, "calibration": calibration}
+        measures["held_out"] = held_out.measure
+        self._instruments = {
+            key: _Fitted(as_instrument(measure, key), _is_function(measure))
+            for key, measure in measures.items()
+            if measure is not None
+        }
+        preparation = {"reset": goal.reset, "preflight": goal.preflight}
+        self._checks = {
+            "measure": _fit("measure", {k: v for k, v in preparation.items() if v is not None}),
+            "floor": _fit("floor", goal.floor),
+            "checks": _fit("checks", goal.checks),
+            "held_out": _fit("held_out.checks", held_out.predicates),
+        }
+        self._judge = held_out.judge
+        self._exclusive = goal.exclusive
+        self._functions_have_deadlines = goal.timeout is not None
+
+    @property
+    def runs_functions(self) -> bool:
+        """Whether jobs run Python code of the user's, as opposed to commands only."""
+        checks = [check for group in self._checks.values() for check in group.values()]
+        return any(fitted.is_function for fitted in (*self._instruments.values(), *checks))
+
+    def fingerprint(self) -> str:
+        instruments = {key: f.part.fingerprint() for key, f in self._instruments.items()}
+        checks = {
+            f"{group}.{name}": fitted.part.fingerprint()
+            for group, members in self._checks.items()
+            for name, fitted in members.items()
+        }
+        return digest([instruments, checks])
+
+    def run(self, job: Job, workspace: Workspace, env: Mapping[str, str] | None = None) -> Result:
+        with (
+            self._turn(),
+            workspace.materialize(job.candidate, held_out=job.held_out) as site,
+        ):
+            return self._run_at(_SiteWithEnvironment(site, env) if env else site, job)
+
+    def _run_at(self, site: Site, job: Job) -> Result:
+        began = time.perf_counter()
+        if job.kind == "judge" and self._judge:
+            timeout = self._deadline(_is_function(self._judge), job)
+            return Result(checks={"judge": run_judge(self._judge, site, job.text, timeout)})
+        for name, step in self._checks["measure"].items():
+            prepared = step.part.run(site, self._deadline(step.is_function, job))
+            if not prepared.passed:
+                cause = one_line(prepared.output.strip().rpartition("\n")[2])
+                return Result(trouble=f"{name} failed: {cause}", output=prepared.output)
+        if job.kind == "held_out_checks":
+            return Result(checks=self._run_checks("held_out", site, job, {}))
+        floor = {} if job.floor is None else self._run_checks("floor", site, job, job.floor)
+        if job.kind == "floor" or (job.tolerated is not None and len(red(floor)) > job.tolerated):
+            return Result(floor=floor)
+        reading, checks = Reading(job.seed), {}
+        if fitted := self._instruments.get(job.kind):
+            timeout = self._deadline(fitted.is_function, job)
+            reading = fitted.part.read(site, job.seed, job.fitness, timeout)
+        if job.kind == "measure" and self._checks["checks"] and not reading.error:
+            checks = self._run_checks("checks", site, job, job.checks)
+            reading = _with_checks(reading, checks)
+        return Result(replace(reading, seconds=time.perf_counter() - began), floor, checks)
+
+    def _run_checks(
+        self, group: str, site: Site, job: Job, known: Mapping[str, CheckResult]
+    ) -> dict[str, CheckResult]:
+        return {
+            name: reconcile(f.part.run(site, self._deadline(f.is_function, job)), known.get(name))
+            for name, f in self._checks[group].items()
+        }
+
+    def _deadline(self, is_function: bool, job: Job) -> float | None:
+        # A deadline moves a function to another process, which only its author can ask for.
+        return None if is_function and not self._functions_have_deadlines else job.timeout
+
+    def _turn(self) -> AbstractContextManager[object]:
+        if not self._exclusive:
+            return nullcontext()
+        return FileLock(Path(tempfile.gettempdir(), f"fitness-exclusive-{getpass.getuser()}.lock"))
+
+
+@dataclass(frozen=True)
+class _SiteWithEnvironment:
+    site: Site
+    env: Mapping[str, str]
+
+    @property
+    def candidate(self) -> Candidate:
+        return self.site.candidate
+
+    @property
+    def folder(self) -> Path:
+        return self.site.folder
+
+    @property
+    def scratch(self) -> Path:
+        return self.site.scratch
+
+    def run(
+        self,
+        command: str | Sequence[str],
+        *,
+        env: Mapping[str, str] | None = None,
+        stdin: str | bytes = "",
+        timeout: float | None = None,
+    ) -> Completed:
+        return self.site.run(command, env={**self.env, **(env or {})}, stdin=stdin, timeout=timeout)
+
+
+def _fit(group: str, predicates: Mapping[str, Predicate]) -> dict[str, _Fitted[Check]]:
+    return {
+        name: _Fitted(as_check(predicate, f"{group}.{name}"), _is_function(predicate))
+        for name, predicate in predicates.items()
+    }
+
+
+def _is_function(part: Measure | Predicate) -> bool:
+    return callable(part) and not isinstance(part, Instrument | Check)
+
+
+def _with_checks(reading: Reading, checks: Mapping[str, CheckResult]) -> Reading:
+    feedback = "\n".join(filter(None, (reading.feedback, red_output(checks))))
+    metrics = reading.metrics | {name: credit(result) for name, result in checks.items()}
+    return replace(reading, metrics=metrics, feedback=clip(feedback, MAX_FEEDBACK_CHARS))

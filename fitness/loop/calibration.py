@@ -1,0 +1,173 @@
+"""Scores an instrument on frozen evidence, and compares two instruments under the keep rule."""
+
+import math
+from collections.abc import Mapping
+from functools import partial
+from typing import Literal
+
+from fitness.core import events
+from fitness.core.authority import Mode, Tier
+from fitness.core.candidate import Candidate, candidate_key
+from fitness.core.composite import Fitness
+from fitness.core.goal import Calibration, Reference
+from fitness.core.instrument_score import InstrumentScore, reliability
+from fitness.core.keep_rule import Read, Referee, Ruling
+from fitness.core.metric import Metric
+from fitness.core.reading import Reading, average, mean_metrics
+from fitness.core.values import format_number, one_line
+from fitness.loop.apparatus import Result
+from fitness.loop.contest import contest, learn_noise
+from fitness.loop.session import Session, problem_of
+from fitness.loop.steps import Steps
+
+Aspect = Literal["evidence", "reliability"]
+
+_MAX_FAULTS = 20
+
+
+class Calibrator:
+    """A round on an instrument is summed up as one reading, which the keep rule treats as any."""
+
+    def __init__(self, session: Session, trial: int | None = None) -> None:
+        self._session, self._trial = session, trial
+        self._calibration = session.goal.calibration or Calibration()
+        self._carriers: dict[str, Candidate] = {}
+
+    @property
+    def round_size(self) -> int:
+        return len(self._calibration.references) + bool(self._calibration.measure)
+
+    def assess(self, candidate: Candidate) -> Steps[InstrumentScore]:
+        """The evidence for the instrument that `candidate` has."""
+        if not self.round_size:
+            return InstrumentScore()
+        key, referee = self._key(candidate), partial(self._referee, "evidence")
+        if not referee().count(key):
+            yield from self._evidence_round(referee().opening(key, None) or Read(key, 0))
+        # One noisy round must not end the run, and contests need to know the noise.
+        poor = referee().estimate(key)["evidence"] < self._calibration.threshold
+        if poor or self._session.goal.mode is not Mode.LOCKED:
+            yield from learn_noise(referee, key, self._evidence_round, self._rounds_left)
+        return self.score(candidate)
+
+    def score(self, candidate: Candidate) -> InstrumentScore:
+        key = self._key(candidate)
+        rounds = [c for c in self._session.state.calibrations if c.key == key]
+        evidence = [c.reading for c in rounds if c.aspect == "evidence"]
+        pairs = [c.reading.metrics["reliability"] for c in rounds if c.aspect == "reliability"]
+        means = mean_metrics(evidence)
+        return InstrumentScore(
+            evidence=means.pop("evidence"),
+            reliability=average(pairs) if pairs else self._session.state.instrument.reliability,
+            components=means,
+            faults=evidence[-1].feedback.splitlines()[:_MAX_FAULTS],
+        )
+
+    def compare(self, aspect: Aspect, challenger: Candidate, incumbent: Candidate) -> Steps[Ruling]:
+        ours, theirs = self._key(challenger), self._key(incumbent)
+        referee = partial(self._referee, aspect)
+        take = self._evidence_round if aspect == "evidence" else self._reliability_round
+        if not referee().count(theirs):
+            yield from take(referee().opening(theirs, None) or Read(theirs, 0))
+            yield from learn_noise(referee, theirs, take, self._rounds_left)
+        ruling = yield from contest(
+            referee, ours, theirs, take, lambda: (self._rounds_left(), None)
+        )
+        assert isinstance(ruling, Ruling), "a round sums up failed readings as a low score"
+        return ruling
+
+    def _key(self, candidate: Candidate) -> str:
+        authority, start = self._session.goal.authority, self._session.state.epoch.baseline
+        key = candidate_key(authority.part(candidate, Tier.INSTRUMENT))
+        self._carriers[key] = authority.with_instrument_of(start.candidate, candidate)
+        return key
+
+    def _referee(self, aspect: Aspect) -> Referee:
+        state = self._session.state
+        referee = Referee(Fitness({aspect: Metric(worst=0, best=100)}), state.started.seed)
+        for event in state.calibrations:
+            if event.aspect == aspect:
+                referee.observe(event.key, event.reading)
+        return referee
+
+    def _rounds_left(self) -> int | None:
+        left = self._session.readings_left(self._trial)
+        return (
+            None if left is None else max(0, left - REOPENING_READINGS) // max(2, self.round_size)
+        )
+
+    def _evidence_round(self, read: Read) -> Steps[Result]:
+        session, calibration, start = self._session, self._calibration, self._carriers[read.key]
+        jobs = [
+            session.job("measure", self._overlaid(start, reference), read.seed, checks={})
+            for reference in calibration.references
+        ]
+        if calibration.fitness:
+            jobs.append(session.job("calibration", start, read.seed, fitness=calibration.fitness))
+        results = yield from session.perform(jobs, "evidence", self._trial)
+        components: dict[str, float] = {}
+        faults: list[str] = []
+        for position, reference in enumerate(calibration.references):
+            name = f"reference {reference.name or position + 1}"
+            misses = _misses(reference, results[position])
+            components[name] = 100 * (1 - len(misses) / len(reference.expect))
+            faults += [f"{name}: {miss}" for miss in dict.fromkeys(misses)]
+        parts = [average(list(components.values()))] if components else []
+        if calibration.fitness:
+            value, points, feedback = _calibration_points(calibration.fitness, results[-1])
+            parts.append(value)
+            components |= {f"calibration {name}": earned for name, earned in points.items()}
+            faults += feedback
+        metrics = components | {"evidence": average(parts)}
+        return self._sum_up(read, "evidence", metrics, "\n".join(faults))
+
+    def _overlaid(self, start: Candidate, reference: Reference) -> Candidate:
+        # An overlay that brought its own instrument would prove nothing about ours.
+        authority = self._session.goal.authority
+        return authority.with_instrument_of({**start, **reference.overlay}, start)
+
+    def _reliability_round(self, read: Read) -> Steps[Result]:
+        session, start = self._session, self._carriers[read.key]
+        jobs = [session.job("measure", start, read.seed ^ flip) for flip in (0, 1)]
+        results = yield from session.perform(jobs, "evidence", self._trial)
+        readings = [r.reading for r in results if r.reading and not r.reading.error]
+        scores = [session.fitness(reading.metrics).value for reading in readings]
+        noise = (max(scores) - min(scores)) / math.sqrt(2) if scores else 0.0
+        points = reliability(noise, len(scores) / len(jobs))
+        return self._sum_up(read, "reliability", {"reliability": points}, "")
+
+    def _sum_up(self, read: Read, aspect: Aspect, metrics: dict[str, float], text: str) -> Result:
+        reading = Reading(read.seed, metrics, text)
+        self._session.record(events.Calibrated(key=read.key, aspect=aspect, reading=reading))
+        return Result(reading)
+
+
+REOPENING_READINGS = 2
+"""What a new epoch needs at the least: a reading of the baseline and one of the incumbent."""
+
+
+def _misses(reference: Reference, result: Result) -> list[str]:
+    """One entry for each expectation that the reading does not meet."""
+    if problem := problem_of(result):
+        return [f"no reading, as {one_line(problem)}"] * len(reference.expect)
+    metrics: Mapping[str, float] = result.reading.metrics if result.reading else {}
+    misses = []
+    for name in reference.expect:
+        (low, high), value = reference.bounds(name), metrics.get(name)
+        slack = 1e-6 * max(abs(low), abs(high)) + 1e-12
+        if value is None or not low - slack <= value <= high + slack:
+            wanted = " to ".join(dict.fromkeys(map(format_number, (low, high))))
+            found = "missing" if value is None else format_number(value)
+            misses.append(f"{name} is {found}, and should be {wanted}")
+    return misses
+
+
+def _calibration_points(
+    fitness: Fitness, result: Result
+) -> tuple[float, dict[str, float], list[str]]:
+    if result.reading is None or result.reading.error:
+        failure = f"the calibration failed: {one_line(problem_of(result))}"
+        return 0.0, dict.fromkeys(fitness.shares, 0.0), [failure]
+    score = fitness(result.reading.metrics)
+    value = max(0.0, score.value) if score.feasible else 0.0
+    return value, score.components, result.reading.feedback.splitlines() if value < 100 else []

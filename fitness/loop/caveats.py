@@ -1,0 +1,67 @@
+"""What a result does not show, and what is left to do."""
+
+import re
+
+from fitness.core.authority import Tier
+from fitness.core.checks import red
+from fitness.core.composite import Fitness
+from fitness.core.goal import HeldOut
+from fitness.core.score import Score
+from fitness.core.state import RunState
+from fitness.core.values import format_number, one_line
+from fitness.loop.session import Session
+
+_SCRIPT = re.compile(
+    r"""(?:^|[\s"'])(?:-m\s+([\w.]+)|(?:\./)?([\w./-]+\.(?:py|sh|[mc]?js|ts|R|rb)))"""
+)
+
+
+def coverage(session: Session, fresh_readings: int) -> list[str]:
+    referee, held_out = session.referee, session.goal.held_out or HeldOut()
+    if not fresh_readings:
+        covers = ["no fresh reading was taken at the end: the budget did not allow for one"]
+    elif not any(referee.noise.values()):
+        covers = ["repeated readings agreed exactly, so the instrument is taken as deterministic"]
+    else:
+        covers = [f"the result rests on {fresh_readings} fresh readings that selected nothing"]
+    if referee.seed_matters is False and not session.state.check_only:
+        covers.append("only rerun noise is covered, as the instrument ignores the seed")
+    if script := _editable_script(session):
+        covers.append(f"self-reported: {script} is editable, and prints its own metrics")
+    if not (held_out.measure or held_out.checks):
+        covers.append("no unseen data is covered, as nothing is held out")
+    return covers
+
+
+def sub_goals(state: RunState, best: Score, definition: Fitness) -> list[str]:
+    """Smaller goals from the remaining gaps, the most pressing first."""
+    goals = [f"Get the floor check {name} to pass" for name in red(state.floor)]
+    if state.instrument_first:
+        goals += [f"Repair the instrument ({fault})" for fault in state.instrument.faults[:3]]
+    goals += [f"Bring {name} to {limit}" for name, limit in best.broken.items()]
+    for name in red(state.checks):
+        failing = [test for test, end in state.checks[name].tests.items() if end == "failed"]
+        which = f", starting with {one_line(', '.join(failing[:3]))}" if failing else ""
+        goals.append(f"Get the check {name} to pass{which}")
+    headroom = best.headroom
+    for name in sorted(headroom, key=headroom.__getitem__, reverse=True)[:3]:
+        goal, now = definition.metrics[name].best, format_number(best.metrics[name])
+        if goal is None:
+            goals.append(f"Find another kind of change that moves {name} from {now}")
+        elif headroom[name] > 0 and name not in definition.checks:
+            worth = f"worth up to {headroom[name]:.1f} points"
+            goals.append(f"Move {name} from {now} towards {format_number(goal)}, {worth}")
+    return goals
+
+
+def _editable_script(session: Session) -> str | None:
+    """The script that the measure command starts, if a trial may edit it."""
+    if not session.edits_files:
+        return None
+    # In `train.py && score.py`, it is the last command that reports.
+    last = re.split(r"&&|;|\|\|", session.state.rules.signal.get("measure", ""))[-1]
+    if found := _SCRIPT.search(last):
+        path = found[2] or found[1].replace(".", "/") + ".py"
+        if session.goal.authority.tier(path, is_file=True) is Tier.EDITABLE:
+            return path
+    return None

@@ -1,0 +1,94 @@
+"""The held-out gate: evidence taken out of the optimizer's sight."""
+
+from dataclasses import replace
+
+from fitness.core import events
+from fitness.core.candidate import Candidate, candidate_key
+from fitness.core.confirmation import held_out_gain
+from fitness.core.errors import BrokenEnvironment
+from fitness.core.goal import HeldOut
+from fitness.core.held_out import usable_held_out
+from fitness.core.reading import CheckResult, mean_metrics
+from fitness.core.verdict import Gain
+from fitness.loop.session import Session, output_of, problem_of
+from fitness.loop.steps import Steps
+
+_READINGS_UNDER_NOISE = 5
+_NO_HINT = "a held-out check fails, so the work is not yet general enough"
+
+
+class Gate:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self.held_out = session.goal.held_out or HeldOut()
+
+    def failing(self, candidate: Candidate) -> list[str]:
+        """The names of the held-out checks that `candidate` is known to fail."""
+        if not self.held_out.checks:
+            return []
+        checked = self._session.state.held_out_checks.get(candidate_key(candidate))
+        return [name for name, passed in checked.passed.items() if not passed] if checked else []
+
+    def hints(self, candidate: Candidate) -> list[str]:
+        """All that an optimizer may be told."""
+        hints = (self.held_out.hint(name) or _NO_HINT for name in self.failing(candidate))
+        return list(dict.fromkeys(hints))
+
+    def check(self, number: int, candidate: Candidate) -> Steps[list[str]]:
+        """Run the held-out checks, unless that has been done, and name the failing ones."""
+        session, key = self._session, candidate_key(candidate)
+        if self.held_out.checks and key not in session.state.held_out_checks:
+            result = yield from session.read(session.job("held_out_checks", candidate), "held_out")
+            unrun = CheckResult(passed=False)
+            passed = {n: result.checks.get(n, unrun).passed for n in self.held_out.checks}
+            session.record(events.HeldOutChecked(number=number, key=key, passed=passed))
+        return self.failing(candidate)
+
+    def measure_baseline(self) -> Steps[None]:
+        problem = yield from self.measure(self._session.state.epoch.baseline.candidate)
+        if problem:
+            raise BrokenEnvironment(f"The held-out measurement of the baseline failed: {problem}")
+
+    def measure(self, candidate: Candidate, readings: int = 1) -> Steps[str]:
+        """Bring the candidate's held-out readings up to `readings`, and say what went wrong."""
+        session = self._session
+        have = len(usable_held_out(session.state, candidate_key(candidate)))
+        if self.held_out.measure is None or have >= readings:
+            return ""
+        seeds = [(session.state.started.seed + 7919 * (i + 1)) % 2**31 for i in range(readings)]
+        jobs = [session.job("held_out", candidate, seed) for seed in seeds[have:]]
+        results = yield from session.perform(jobs, "held_out")
+        problems = (f"{problem_of(r)}\n{output_of(r)}".strip() for r in results if problem_of(r))
+        return next(problems, "")
+
+    def gain(self) -> Steps[Gain | None]:
+        """The best candidate's held-out gain, or `None` if it cannot be measured there."""
+        session, epoch = self._session, self._session.state.epoch
+        trials = (epoch.baseline, epoch.incumbent)
+        yield from self.measure(epoch.incumbent.candidate)
+        if session.referee.score_noise and epoch.incumbent.number:
+            left = session.budget().readings_left(0)
+            wanted = (
+                _READINGS_UNDER_NOISE if left is None else min(_READINGS_UNDER_NOISE, 1 + left // 2)
+            )
+            for trial in trials:
+                yield from self.measure(trial.candidate, wanted)
+        before, after = (usable_held_out(session.state, candidate_key(t.candidate)) for t in trials)
+        if not before or not after:
+            return None
+        # Visible checks have no held-out twin, so they count as they did on the visible side.
+        for trial, readings in zip(trials, (before, after), strict=True):
+            credits = {name: trial.metrics[name] for name in session.fitness.checks}
+            readings[:] = [replace(r, metrics=r.metrics | credits) for r in readings]
+        fitness = session.state.judged_by.relative_to(mean_metrics(before))
+        return held_out_gain(fitness, before, after, session.referee.score_noise)
+
+    def judge(self, diff: str) -> Steps[CheckResult]:
+        session = self._session
+        if self.held_out.judge is None:
+            return CheckResult(passed=True)
+        goal = session.goal.description or session.state.name
+        text = f"# Goal\n\n{goal}\n\n# Final diff\n\n{diff}"
+        job = session.job("judge", session.state.epoch.incumbent.candidate, text=text)
+        result = yield from session.read(job, "held_out")
+        return result.checks.get("judge") or CheckResult(False, result.trouble)

@@ -1,0 +1,130 @@
+"""Starts a run, or takes up an unfinished one."""
+
+import shutil
+import uuid
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from msgspec.structs import replace
+
+from fitness.core import events
+from fitness.core.authority import Mode
+from fitness.core.candidate import Candidate, digest, encode_candidate
+from fitness.core.goal import Calibration, Goal
+from fitness.core.protocols import Workspace
+from fitness.core.state import RunState
+from fitness.core.stopping import Stop
+from fitness.instruments.adapt import describe
+from fitness.loop.apparatus import Apparatus
+from fitness.loop.journal import Journal
+from fitness.memory.store import LEDGER, Store
+from fitness.system.secrets import mask_secrets
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Which run is wanted, and with what settings."""
+
+    name: str
+    start: Candidate
+    stop: Stop | None = None
+    seed: int | None = None
+    space: dict[str, str] = field(default_factory=dict)
+    driven: bool = False
+    which: Literal["unfinished", "new", "latest"] = "unfinished"
+    """`latest` takes up even a finished run, with the limits that it had."""
+
+
+def open_journal(
+    store: Store | None, plan: Plan, goal: Goal, workspace: Workspace, apparatus: Apparatus
+) -> Journal:
+    """The caller holds the goal's lock. Without a store, the run leaves no record."""
+    numbers = store.numbers(plan.name) if store else []
+    number = numbers[-1] + 1 if numbers else 1
+    if store and numbers and plan.which != "new":
+        folder = store.run_folder(plan.name, numbers[-1])
+        journal = Journal.open(folder / LEDGER)
+        if _continues(journal.state, plan):
+            _resume(journal, plan, goal, workspace, apparatus)
+            return journal
+        journal.close()
+        if not journal.state.steps:
+            # Its baseline was never read, so it holds nothing.
+            shutil.rmtree(folder)
+            number -= 1
+    origin = workspace.begin(None)
+    started = events.Started(
+        format=events.FORMAT,
+        name=plan.name,
+        run=uuid.uuid4().hex,
+        number=number,
+        seed=number - 1 if plan.seed is None else plan.seed,
+        start=encode_candidate(plan.start),
+        origin=origin,
+        fingerprint=fingerprint_of(goal, apparatus.fingerprint(), workspace),
+        rules=_rules(plan, goal, workspace),
+    )
+    return Journal.create(store.run_folder(plan.name, number) / LEDGER if store else None, started)
+
+
+def fingerprint_of(goal: Goal, instruments: str, workspace: Workspace) -> str:
+    return digest([instruments, goal.evidence_id, workspace.fingerprint()])
+
+
+def _continues(state: RunState, plan: Plan) -> bool:
+    if not state.steps:
+        return False
+    return plan.which == "latest" or (
+        not state.finished
+        and plan.driven == state.rules.driven
+        and plan.seed in (None, state.started.seed)
+        and plan.space == state.rules.space
+        and digest(encode_candidate(plan.start)) == digest(state.started.start)
+    )
+
+
+def _resume(
+    journal: Journal, plan: Plan, goal: Goal, workspace: Workspace, apparatus: Apparatus
+) -> None:
+    state = journal.state
+    try:
+        origin = workspace.begin(state.origin)
+    except BaseException:
+        journal.close()
+        raise
+    rules = _rules(plan, goal, workspace)
+    if plan.which == "latest" or plan.stop is None:
+        kept: dict[str, Any] = {"limits": state.rules.limits, "space": state.rules.space}
+        rules = replace(rules, **kept)
+    if rules.fitness != state.rules.fitness:
+        # Recorded first: were we killed in between, the next resume would still see the edit.
+        fingerprint = fingerprint_of(goal, apparatus.fingerprint(), workspace)
+        reason = "the definition was edited"
+        journal.record(
+            events.RulerChanged(reason=reason, fingerprint=fingerprint, fitness=rules.fitness)
+        )
+    journal.record(events.Resumed(origin=origin, rules=rules))
+
+
+def _rules(plan: Plan, goal: Goal, workspace: Workspace) -> events.Rules:
+    calibration = goal.calibration or Calibration()
+    signal = {"measure": goal.measure} if goal.measure is not None else {}
+    continuous = goal.operating == "continuous"
+    return events.Rules(
+        description=mask_secrets(goal.description),
+        fitness=goal.definition.to_record(),
+        mode=Mode(goal.mode),
+        operating=goal.operating,
+        target=None if goal.target is None else float(goal.target),
+        authority=goal.authority,
+        signal={
+            name: mask_secrets(describe(part))
+            for name, part in {**goal.floor, **goal.checks, **signal}.items()
+        },
+        floor=list(goal.floor),
+        threshold=float(calibration.threshold) if calibration.has_evidence else None,
+        limits=(plan.stop or Stop()).limits(check_only=goal.measure is None, continuous=continuous),
+        space=plan.space,
+        protection="none" if plan.driven else workspace.protection,
+        driven=plan.driven,
+    )

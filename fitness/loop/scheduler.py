@@ -1,0 +1,152 @@
+"""Advances the loop's generators on one thread, while workers do their slow work."""
+
+from collections import deque
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, field
+from typing import Any
+
+from fitness.core.errors import FitnessError
+from fitness.core.values import one_line
+from fitness.loop.apparatus import Job, Result
+from fitness.loop.steps import Alone, Call, Outcome, Request, Steps
+from fitness.loop.workers import Workers, finished
+from fitness.system.process import end_all_processes
+
+_POLL_SECONDS = 0.25
+
+
+@dataclass(eq=False)
+class _Task:
+    steps: Steps[Any]
+    request: Request | None = None
+    outcomes: dict[int, Any] = field(default_factory=dict)
+    measuring: bool = False
+    value: Any = None
+
+
+class Scheduler:
+    def __init__(self, workers: Workers) -> None:
+        self.workers = workers
+        self._tasks: list[_Task] = []
+        self._queued: deque[tuple[_Task, int, Job]] = deque()
+        self._futures: dict[Future[Any], tuple[_Task, int]] = {}
+        self._jobs_under_way = 0
+        self._wanting_solitude: deque[_Task] = deque()
+        self._alone: _Task | None = None
+        self._held_back: list[_Task] = []
+        self._threads: ThreadPoolExecutor | None = None
+
+    @property
+    def busy(self) -> int:
+        return len(self._tasks)
+
+    @property
+    def has_room(self) -> bool:
+        return self.busy < self.workers.width and not (self._alone or self._wanting_solitude)
+
+    def run(self, steps: Steps[Outcome]) -> Outcome:
+        """Take `steps` to their end."""
+        task = self.start(steps)
+        while task in self._tasks:
+            self.advance()
+        outcome: Outcome = task.value
+        return outcome
+
+    def start(self, steps: Steps[Any]) -> _Task:
+        task = _Task(steps)
+        self._tasks.append(task)
+        self._resume(task, None)
+        return task
+
+    def advance(self) -> None:
+        """Wait briefly for work to finish, and move on whatever was waiting for it."""
+        self._dispatch()
+        if not any(future.done() for future in self._futures):
+            wait(self._futures, _POLL_SECONDS, FIRST_COMPLETED)
+        for future in [future for future in self._futures if future.done()]:
+            task, position = self._futures.pop(future)
+            if isinstance(task.request, list):
+                self._jobs_under_way -= 1
+                task.outcomes[position] = _result_of(future)
+                if len(task.outcomes) == len(task.request):
+                    self._resume(task, [task.outcomes[i] for i in sorted(task.outcomes)])
+            else:
+                self._deliver_proposal(task, future.result())
+        self._grant_solitude()
+        if self.workers.width > 1:
+            # Fill the workers before the next proposals take their time.
+            self._dispatch()
+
+    def abandon(self) -> None:
+        """Drop all work under way. The ledger has what is needed to take it up again."""
+        for future in self._futures:
+            future.cancel()
+        if self._futures:
+            end_all_processes()
+        for collection in (self._tasks, self._queued, self._futures, self._wanting_solitude):
+            collection.clear()
+        self._alone, self._held_back, self._jobs_under_way = None, [], 0
+
+    def close(self) -> None:
+        self.abandon()
+        self.workers.close()
+        if self._threads:
+            self._threads.shutdown(wait=False)
+
+    def _resume(self, task: _Task, outcome: Any) -> None:
+        try:
+            task.request, task.outcomes = task.steps.send(outcome), {}
+        except StopIteration as end:
+            task.value = end.value
+            self._retire(task)
+            return
+        match task.request:
+            case []:
+                self._resume(task, [])
+            case list(jobs):
+                task.measuring = True
+                self._queued.extend((task, position, job) for position, job in enumerate(jobs))
+            case Call(function) if self.workers.width > 1:
+                self._threads = self._threads or ThreadPoolExecutor(self.workers.width)
+                self._futures[self._threads.submit(function)] = (task, 0)
+            case Call(function):
+                self._futures[finished(function)] = (task, 0)
+            case Alone():
+                self._wanting_solitude.append(task)
+
+    def _deliver_proposal(self, task: _Task, value: Any) -> None:
+        if self._alone or self._wanting_solitude:
+            task.outcomes[0] = value
+            self._held_back.append(task)
+        else:
+            self._resume(task, value)
+
+    def _retire(self, task: _Task) -> None:
+        self._tasks.remove(task)
+        if task is self._alone:
+            self._alone = None
+
+    def _grant_solitude(self) -> None:
+        while not self._alone and self._wanting_solitude:
+            if any(t.measuring and t not in self._wanting_solitude for t in self._tasks):
+                return
+            self._alone = self._wanting_solitude.popleft()
+            self._resume(self._alone, None)
+        while self._held_back and not (self._alone or self._wanting_solitude):
+            task = self._held_back.pop(0)
+            self._resume(task, task.outcomes[0])
+
+    def _dispatch(self) -> None:
+        while self._queued and self._jobs_under_way < self.workers.width:
+            task, position, job = self._queued.popleft()
+            self._futures[self.workers.submit(job)] = (task, position)
+            self._jobs_under_way += 1
+
+
+def _result_of(future: Future[Result]) -> Result:
+    error = future.exception()
+    if error is None:
+        return future.result()
+    if isinstance(error, FitnessError | KeyboardInterrupt):
+        raise error
+    return Result(trouble=f"its worker died ({type(error).__name__}: {one_line(str(error), 120)})")

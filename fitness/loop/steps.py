@@ -1,0 +1,28 @@
+"""How the loop's logic asks for slow work.
+
+That logic is written once, as generators that yield what they need and are sent the outcome. The
+scheduler decides whether the work happens here and now, or beside other trials on a worker.
+"""
+
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar
+
+from fitness.loop.apparatus import Job
+
+Outcome = TypeVar("Outcome")
+
+
+@dataclass(frozen=True)
+class Call:
+    """A function that may be called on another thread. Its value is sent back."""
+
+    function: Callable[[], Any]
+
+
+class Alone:
+    """A wait until no other trial is being measured. None is, until this one ends."""
+
+
+Request: TypeAlias = list[Job] | Call | Alone
+Steps: TypeAlias = Generator[Request, Any, Outcome]

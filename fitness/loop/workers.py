@@ -1,0 +1,218 @@
+"""Where jobs run: on this thread, on local threads or processes, or on any executor."""
+
+import os
+import sys
+import threading
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import lru_cache, partial
+from typing import Any, Protocol
+
+from fitness.core.errors import ConfigError
+from fitness.core.protocols import Workspace
+from fitness.core.values import one_line
+from fitness.loop.apparatus import Apparatus, Job, Result
+
+
+class Workers(Protocol):
+    @property
+    def width(self) -> int:
+        """How many jobs can run at once. No more are submitted."""
+
+    def submit(self, job: Job) -> Future[Result]:
+        """Start `job`. The future raises if its worker dies."""
+
+    def close(self) -> None: ...
+
+
+def hire(
+    apparatus: Apparatus,
+    workspace: Workspace,
+    count: int | None,
+    executor: Executor | None,
+    gpus: Sequence[int | str],
+) -> Workers:
+    if executor is not None:
+        if gpus:
+            raise ConfigError(
+                "gpus applies to local workers. Give each of the executor's workers its own "
+                "CUDA_VISIBLE_DEVICES when you start it."
+            )
+        return _OnExecutor(_Parcels(apparatus, workspace), executor, count or _width_of(executor))
+    count = count or len(gpus) or 1
+    if count == 1 and not gpus:
+        return _Inline(apparatus, workspace)
+    devices = [{"CUDA_VISIBLE_DEVICES": str(gpu)} for gpu in gpus] or [{}]
+    return _Local(apparatus, workspace, [devices[i % len(devices)] for i in range(count)])
+
+
+def finished(function: Callable[[], Any]) -> Future[Any]:
+    """Call `function` now, and give its value as a future."""
+    future: Future[Any] = Future()
+    future.set_result(function())
+    return future
+
+
+class _Inline:
+    width = 1
+
+    def __init__(self, apparatus: Apparatus, workspace: Workspace) -> None:
+        self._apparatus, self._workspace = apparatus, workspace
+
+    def submit(self, job: Job) -> Future[Result]:
+        return finished(partial(self._apparatus.run, job, self._workspace))
+
+    def close(self) -> None:
+        pass
+
+
+class _Parcels:
+    """Wraps jobs for executors, pickling the apparatus once and only if one must travel."""
+
+    def __init__(self, apparatus: Apparatus, workspace: Workspace) -> None:
+        self.apparatus, self.workspace = apparatus, workspace
+        self._pickled = b""
+
+    def pickled(self) -> bytes:
+        import cloudpickle
+
+        try:
+            self._pickled = self._pickled or cloudpickle.dumps(self.apparatus)
+        except Exception as error:
+            raise ConfigError(
+                f"The goal's functions cannot be sent to a worker ({one_line(str(error))}). Open "
+                "connections and locks inside them, or pass executor=ThreadPoolExecutor(n)."
+            ) from None
+        return self._pickled
+
+
+class _Parcel:
+    """A job that runs as it is on a thread, and takes its files along when it is pickled."""
+
+    def __init__(self, parcels: _Parcels, job: Job) -> None:
+        self._parcels, self._job, self._id = parcels, job, uuid.uuid4().hex
+
+    def __call__(self) -> Result:
+        return self._parcels.apparatus.run(self._job, self._parcels.workspace)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        job, parcels = self._job, self._parcels
+        workspace = parcels.workspace.portable(job.candidate, held_out=job.held_out)
+        return partial, (_run_elsewhere, parcels.pickled(), workspace, job, self._id)
+
+
+def _open(parcel: Callable[[], Result]) -> Result:
+    return parcel()
+
+
+def _run_elsewhere(apparatus: bytes, workspace: Workspace, job: Job, job_id: str) -> Result:
+    if _is_second_attempt(job_id):
+        return Result(trouble="its worker died, and the work was not repeated")
+    return _unpickled(apparatus).run(job, workspace)
+
+
+@lru_cache(maxsize=1)
+def _unpickled(apparatus: bytes) -> Apparatus:
+    import cloudpickle
+
+    loaded: Apparatus = cloudpickle.loads(apparatus)
+    return loaded
+
+
+def _is_second_attempt(job_id: str) -> bool:
+    """Dask reruns the task of a worker that died, which would spend the user's money unseen."""
+    if dask := sys.modules.get("distributed"):
+        with suppress(ValueError):
+            dask.get_worker()
+            begun = dask.Event(f"fitness-{job_id}", client=dask.get_client())
+            if begun.is_set():
+                return True
+            begun.set()
+    return False
+
+
+class _OnExecutor:
+    def __init__(self, parcels: _Parcels, executor: Executor, width: int) -> None:
+        self._parcels, self._executor, self.width = parcels, executor, width
+
+    def submit(self, job: Job) -> Future[Result]:
+        return self._executor.submit(_open, _Parcel(self._parcels, job))
+
+    def close(self) -> None:
+        """The executor is the user's, and stays open."""
+
+
+class _Local:
+    """An executor for each worker, so that one's death or GPU is no concern of the others."""
+
+    def __init__(
+        self, apparatus: Apparatus, workspace: Workspace, environments: list[dict[str, str]]
+    ) -> None:
+        self.width = len(environments)
+        self._parcels, self._environments = _Parcels(apparatus, workspace), environments
+        self._in_processes = apparatus.runs_functions
+        if self._in_processes:
+            self._parcels.pickled()
+        self._executors = [self._new_executor(env) for env in environments]
+        self._latest: dict[int, Future[Result]] = {}
+
+    def submit(self, job: Job) -> Future[Result]:
+        slot = next(i for i in range(self.width) if i not in self._latest or self._latest[i].done())
+        env, parcels = self._environments[slot], self._parcels
+        if slot in self._latest and self._latest[slot].exception():
+            self._executors[slot].shutdown(wait=False)
+            self._executors[slot] = self._new_executor(env)
+        work: Callable[[], Result] = _Parcel(parcels, job)
+        if not self._in_processes:
+            work = partial(parcels.apparatus.run, job, parcels.workspace, env)
+        self._latest[slot] = self._executors[slot].submit(_open, work)
+        return self._latest[slot]
+
+    def close(self) -> None:
+        options = {"kill_workers": True} if self._in_processes else {}
+        for executor in self._executors:
+            executor.shutdown(wait=False, **options)
+        for executor in self._executors:
+            executor.shutdown()
+
+    def _new_executor(self, env: dict[str, str]) -> Executor:
+        if not self._in_processes:
+            return ThreadPoolExecutor(1, thread_name_prefix="fitness-worker")
+        from loky import ProcessPoolExecutor, cpu_count
+
+        # Without this, each worker's numeric libraries would start a thread for every core.
+        share = str(max(1, cpu_count() // self.width))
+        names = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+        threads = {name: os.environ.get(name, share) for name in names}
+        executor: Executor = ProcessPoolExecutor(
+            1, initializer=_end_with, initargs=(os.getpid(),), env=threads | env
+        )
+        executor.submit(_unpickled, self._parcels.pickled())
+        return executor
+
+
+def _end_with(parent: int) -> None:
+    import signal
+
+    import psutil
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        for child in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                child.kill()
+        os._exit(1)
+
+    # Ctrl-C reaches the whole process group, and it is the loop that answers it.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _width_of(executor: Executor) -> int:
+    if client := getattr(executor, "_client", None):
+        return max(1, sum(client.nthreads().values()))
+    return getattr(executor, "_max_workers", None) or os.cpu_count() or 1

@@ -1,0 +1,194 @@
+import pytest
+from toy_goals import POINTS, QUIET, open_loop, read_x, run_script, statuses
+
+from fitness import (
+    BrokenEnvironment,
+    ConfigError,
+    Fitness,
+    Goal,
+    Metric,
+    Proposal,
+    Stop,
+    load,
+    optimize,
+)
+from fitness.core.proposal import RateLimited
+
+
+def test_each_outcome_has_its_status_and_the_gain_is_exact():
+    run = run_script(20, 15, None, 15, 20, {"x": 20, "unused": 1}, 35)
+    assert statuses(run) == [
+        "kept",
+        "reverted",
+        "failed",
+        "rejected",
+        "rejected",
+        "reverted",
+        "kept",
+    ]
+    assert [t.delta for t in run.trials] == pytest.approx([10, -5, None, None, None, 0, 15])
+    assert "'x'" in run.trials[2].reason
+    assert (run.verdict, run.stop_reason) == ("IMPROVED", "no_proposals")
+    assert run.gain.low == run.gain.estimate == run.gain.high == pytest.approx(25)
+    assert (run.baseline.number, run.best.number, run.best.candidate) == (0, 7, {"x": 35})
+    assert load("read_x").trials == run.trials
+
+
+def test_a_crash_is_a_failed_trial_and_the_run_goes_on():
+    run = run_script(0, 1, goal=Goal(lambda c: {"x": 50 / c["x"]}, POINTS))
+    assert statuses(run) == ["failed", "kept"]
+    assert "ZeroDivisionError" in run.trials[0].reason
+    assert run.trials[0].score is None
+
+
+def test_an_unreadable_baseline_shows_its_error_and_leaves_no_run_behind():
+    with pytest.raises(BrokenEnvironment, match="KeyError"):
+        run_script(start={"y": 1})
+    assert run_script(20).number == 1
+
+
+def test_mutating_a_candidate_changes_no_record():
+    def careless(brief):
+        candidate = brief.best
+        candidate["x"] += 1
+        candidate["tags"].append("tried")
+        return Proposal(candidate)
+
+    goal, start = Goal(read_x, POINTS), {"x": 1, "tags": []}
+    run = optimize(goal, careless, start=start, stop=Stop(trials=2), **QUIET)
+    assert run.baseline.candidate == start == {"x": 1, "tags": []}
+    assert run.trials[0].candidate == {"x": 2, "tags": ["tried"]}
+
+
+def test_hard_limits_come_before_the_score():
+    quality = Fitness({"x": Metric(worst=0, best=100), "mb": Metric(weight=0, at_most=10)})
+    steps = [{"x": 5, "mb": 20}, {"x": 1, "mb": 9}, {"x": 99, "mb": 11}]
+    run = run_script(*steps, goal=Goal(dict, quality), start={"x": 50, "mb": 30})
+    assert statuses(run) == ["kept", "kept", "reverted"]
+    assert run.verdict == "IMPROVED"
+    assert run.gain.estimate == pytest.approx(-49)
+
+
+def test_a_direction_alone_counts_from_the_baseline():
+    run = run_script(8, goal=Goal(read_x, Fitness({"x": Metric(direction="minimize")})))
+    assert (run.baseline.score, run.best.score, run.gain.estimate) == pytest.approx((0, 20, 20))
+
+
+def test_patience_counts_from_the_last_gain_above_min_delta():
+    run = run_script(20, 20.1, 20.2, 20.3, 90, stop=Stop(patience=3, min_delta=1))
+    assert statuses(run) == ["kept"] * 4
+    assert run.stop_reason == "patience"
+
+
+@pytest.mark.parametrize(
+    ("operating", "trials", "reason"), [("converge", 2, "target"), ("continuous", 5, "trials")]
+)
+def test_only_a_continuous_run_goes_past_target_and_patience(operating, trials, reason):
+    goal = Goal(read_x, POINTS, target=50, operating=operating)
+    run = run_script(20, 60, 1, 2, 3, 4, goal=goal, stop=Stop(trials=5, patience=2))
+    assert (len(run.trials), run.stop_reason, run.verdict) == (trials, reason, "MET")
+
+
+def climb(brief, cost=None):
+    return Proposal({"x": brief.best["x"] + 0.01}, cost=cost)
+
+
+def test_the_default_limit_is_200_trials():
+    run = optimize(Goal(read_x, POINTS), climb, start={"x": 0}, **QUIET)
+    assert (len(run.trials), run.stop_reason) == (200, "trials")
+
+
+@pytest.mark.parametrize("budget", [1, 2, 3, 5, 12, 40])
+def test_every_reading_is_inside_the_evaluation_budget(budget):
+    calls = []
+    goal = Goal(lambda c: calls.append(c) or read_x(c), POINTS)
+    run = optimize(goal, climb, start={"x": 0}, stop=Stop(evaluations=budget), **QUIET)
+    assert budget - 6 <= len(calls) == run.evaluations <= budget
+    assert run.stop_reason == "evaluations"
+
+
+def test_the_cost_budget_covers_proposals_and_readings():
+    goal = Goal(lambda c: {"x": c["x"], "cost_usd": 0.25}, POINTS)
+    run = optimize(goal, lambda b: climb(b, 1.0), start={"x": 0}, stop=Stop(cost=10), **QUIET)
+    assert run.stop_reason == "cost"
+    assert 7 < run.cost <= 10
+
+
+def test_a_cost_budget_that_nothing_counts_against_is_refused():
+    class Free:
+        spending = "free"
+        propose = staticmethod(climb)
+
+    with pytest.raises(ConfigError, match="cannot be tracked"):
+        optimize(Goal(read_x, POINTS), Free(), start={"x": 0}, stop=Stop(cost=1), **QUIET)
+
+
+def test_the_time_budget_ends_a_run():
+    run = optimize(Goal(read_x, POINTS), climb, start={"x": 0}, stop=Stop(time=0.3), **QUIET)
+    assert (run.stop_reason, run.verdict) in {("time", "IMPROVED"), ("time", "EXHAUSTED")}
+
+
+def test_a_failing_optimizer_trips_the_breaker():
+    run = optimize(Goal(read_x, POINTS), lambda brief: 1 / 0, start={"x": 0}, **QUIET)
+    assert statuses(run) == ["failed"] * 5
+    assert (run.stop_reason, run.verdict) == ("broken", None)
+
+
+def test_crashing_candidates_do_not_trip_the_breaker_but_a_broken_environment_does():
+    assert run_script(*[{"x": None, "n": n} for n in range(12)], 50).verdict == "IMPROVED"
+    broken = []
+    goal = Goal(lambda c: {} if broken else read_x(c), POINTS)
+    run = run_script(*range(20, 40), goal=goal, callbacks=[broken.append])
+    assert (len(run.trials), run.stop_reason) == (6, "broken")
+
+
+def test_waiting_out_a_rate_limit_uses_no_trial_and_no_patience():
+    waits = [RateLimited("429", seconds=0.01)] * 6
+
+    def limited(brief):
+        if waits:
+            raise waits.pop()
+        return climb(brief)
+
+    stop = Stop(trials=2, patience=1)
+    run = optimize(Goal(read_x, POINTS), limited, start={"x": 0}, stop=stop, **QUIET)
+    assert [(t.number, t.status) for t in run.trials] == [(1, "kept"), (2, "kept")]
+
+
+def test_lessons_attach_to_the_previous_trial():
+    second = Proposal(
+        {"x": 30}, "raise", "+20: more is better", lesson="less is worse", pattern="low"
+    )
+    first, second = run_script(5, second).trials
+    assert (first.lesson, first.pattern, second.lesson) == ("less is worse", "low", "")
+    assert (second.expect, second.hypothesis) == (20, "+20: more is better")
+
+
+def test_callbacks_get_each_trial_and_cannot_end_the_run(capsys):
+    seen, ended = [], []
+    callbacks = [
+        lambda trial: 1 / 0,
+        lambda run, trial: seen.append((run.best.number, trial.number)),
+    ]
+    run = run_script(20, 5, callbacks=callbacks, after=ended.append)
+    assert seen == [(1, 1), (1, 2)]
+    assert [r.verdict for r in ended] == [run.verdict] == ["IMPROVED"]
+    assert "ZeroDivisionError" in capsys.readouterr().err
+
+
+def test_a_loop_is_driven_by_hand_and_keeps_its_stated_budget():
+    loop = open_loop(stop=Stop(trials=2))
+    with pytest.raises(ConfigError, match="cannot be recorded"):
+        loop.attempt({"x": object()})
+    assert loop.attempt({"x": 30}, action="up").status == "kept"
+    assert "up" in str(loop.brief)
+    assert loop.attempt({"x": 5}).action == "x=5"
+    with pytest.raises(ConfigError, match="budget"):
+        loop.attempt({"x": 50})
+    run = loop.finish()
+    assert (run.verdict, run.stop_reason) == ("IMPROVED", "trials")
+
+
+def test_a_goal_needs_an_external_signal():
+    with pytest.raises(ConfigError, match="no external signal"):
+        Goal()
