@@ -1,12 +1,14 @@
 """What all Matplotlib plots share."""
 
 import io
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
 from fitness.core.values import one_line
 from fitness.views.as_html import in_notebook
@@ -48,6 +50,15 @@ def dress(axes: Axes, x: str = "", y: str = "", *, whole_x: bool = False) -> Non
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
 
 
+def plain_log_ticks(axis: Axis) -> None:
+    """Ticks such as 0.02 and 500, in place of powers of ten."""
+    low, high = axis.get_view_interval()
+    steps = (1,) if high / low > 1e3 else (1, 2, 5) if high / low > 6 else range(1, 10)
+    axis.set_major_locator(LogLocator(subs=list(steps)))
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_formatter(NullFormatter())
+
+
 def title(axes: Axes, text: str) -> None:
     axes.set_title(literal(text, 110), loc="left", fontsize=11, fontweight="bold")
 
@@ -62,6 +73,7 @@ def legend(figure: Figure, entries: Sequence[tuple[Any, str]] = ()) -> None:
     # The space keeps a name that starts with an underscore, which Matplotlib would leave out.
     named = {f" {literal(label, 90)}": handle for handle, label in entries} or found
     if named:
-        columns = max(1, min(len(named), 130 // (max(map(len, named)) + 4)))
+        rows = math.ceil(sum(len(label) + 9 for label in named) / (14 * figure.get_figwidth()))
+        columns = math.ceil(len(named) / rows)
         where: dict[str, Any] = {"loc": "outside lower center", "frameon": False, "fontsize": 9}
         figure.legend(list(named.values()), list(named), ncols=columns, **where)

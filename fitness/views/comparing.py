@@ -7,7 +7,7 @@ from fitness.core.composite import Fitness
 from fitness.core.metric import Metric
 from fitness.core.state import RunState
 from fitness.core.trial import Status
-from fitness.core.values import format_duration, format_number
+from fitness.core.values import format_number
 from fitness.views import wording
 from fitness.views.document import Block, Bullets, Section, Table, Toned, Words
 
@@ -76,7 +76,7 @@ def _column(state: RunState) -> dict[str, Words]:
         "trials": f"{len(state.trials):,}",
         "kept": f"{sum(trial.status is Status.KEPT for trial in state.trials):,}",
         "evaluations": f"{state.evaluations:,}",
-        "time": format_duration(state.elapsed),
+        "time": wording.duration(state.elapsed),
         "cost": wording.cost(state.total_cost),
         "stopped": state.stop_reason or "",
     }

@@ -1,5 +1,6 @@
 """A run's progress as points, which the SVG chart and the Matplotlib plots both draw."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ COLOURS = {
     "other": "#8b939e",
     "inconclusive": "#d98e04",
     "failed": "#d6403a",
+    "confirmed": "#d45fa6",
     "epoch": "#8e5bd0",
 }
 
@@ -33,6 +35,14 @@ class Level(NamedTuple):
     step: Step
 
 
+class Confirmed(NamedTuple):
+    """The best candidate on fresh readings, inside the interval of its gain."""
+
+    value: float
+    low: float
+    high: float
+
+
 @dataclass(frozen=True)
 class Progress:
     """Positions count trials in the order decided, and values are in the unit that leads."""
@@ -45,6 +55,7 @@ class Progress:
     dots: list[Dot]
     failures: list[int]
     """The positions of trials that have no reading."""
+    confirmed: Confirmed | None
 
     @property
     def levels(self) -> list[Level]:
@@ -59,6 +70,7 @@ class Progress:
         levels = self.levels
         low = min(level.value - level.noise for level in levels)
         high = max(level.value + level.noise for level in levels)
+        low, high = min([low, *(self.confirmed or ())]), max([high, *(self.confirmed or ())])
         values = sorted(dot.value for dot in self.dots) or [low]
         reach = (high - low) / 2 or abs(values[len(values) // 2] - low) * 2
         near = [value for value in values if low - reach <= value <= high + reach]
@@ -84,12 +96,23 @@ def progress(state: RunState) -> Progress:
         elif value is not None and trial.changed is Changed.TARGET:
             dots.append(Dot(position, value, trial))
     rising = not fitness.relative or fitness.metrics[fitness.relative].direction == "maximize"
-    name = wording.lead_name(fitness)
-    return Progress(name, rising, len(positions), list(stretches.values()), dots, failures)
+    name, lines = wording.lead_name(fitness), list(stretches.values())
+    return Progress(name, rising, len(positions), lines, dots, failures, _confirmed(state, rising))
 
 
 def dot_colour(trial: Trial) -> str:
     return COLOURS.get(trial.status, COLOURS["other"])
+
+
+def _confirmed(state: RunState, rising: bool) -> Confirmed | None:
+    value = wording.lead_value(state.fitness, state.best)
+    if not state.finished or value is None:
+        return None
+    gain = state.finished.redefined_gain or state.finished.gain
+    if not 0 < gain.high - gain.low < math.inf:
+        return None
+    moves = (_in_lead_unit(state.fitness, end - gain.estimate) for end in (gain.low, gain.high))
+    return Confirmed(value, *sorted(value + (move if rising else -move) for move in moves))
 
 
 def _in_lead_unit(fitness: Fitness, points: float) -> float:

@@ -6,7 +6,7 @@ from fitness.core.memory import Memory, Pattern
 from fitness.core.patterns import failure_pattern
 from fitness.core.state import RunState
 from fitness.core.trial import Status, Trial
-from fitness.core.values import format_duration, one_line
+from fitness.core.values import one_line
 from fitness.views import outcome, wording
 from fitness.views.document import Block, Paragraph, Section, Table, Toned, Words
 
@@ -58,7 +58,7 @@ def preventable(state: RunState) -> Section:
         return Section("", [])
     cost = sum(trial.cost for trial in spared)
     total = f"{len(spared):,} of {wording.count(len(state.trials), 'trial')}, which took " + (
-        format_duration(sum(trial.seconds for trial in spared))
+        wording.duration(sum(trial.seconds for trial in spared))
     )
     blocks: list[Block] = [
         Paragraph(f"{total}{f' and {wording.money(cost)}' if cost else ''}."),
@@ -91,5 +91,5 @@ def _table(state: RunState, patterns: list[Pattern], memory: Memory | None, why:
 
 
 def _example(trial: Trial) -> str:
-    lines = [f"Trial {trial.number}: {one_line(trial.action, 120)}", one_line(trial.reason, 300)]
-    return "\n".join(lines + [f"Lesson: {one_line(trial.lesson, 300)}"] * bool(trial.lesson))
+    text = f"Trial {trial.number} ({one_line(trial.action, 120)}): {one_line(trial.reason, 300)}"
+    return wording.sentence(text) + f"\nLesson: {one_line(trial.lesson, 300)}" * bool(trial.lesson)

@@ -1,8 +1,11 @@
 """Looking back on a run: what it cost, and what is left to do."""
 
+from collections.abc import Iterator
+
 from fitness.core.state import RunState
 from fitness.core.trial import Status
-from fitness.core.values import format_duration, one_line
+from fitness.core.values import one_line
+from fitness.core.verdict import Verdict
 from fitness.views import outcome, wording
 from fitness.views.document import Block, Bullets, Paragraph, Section, Table, Toned, Words
 from fitness.views.failures import preventable
@@ -34,40 +37,14 @@ def remaining_gaps(state: RunState) -> Section:
 
 def next_actions(state: RunState) -> Section:
     """What the reader can do about this run, most pressing first."""
-    actions = []
-    if pending := state.pending:
-        actions.append(f"Approve or refuse {wording.count(len(pending), 'trial')}: fitness review.")
-    if not state.finished:
-        actions.append("The run is unfinished. Run it again to resume it and confirm the gain.")
-    elif state.finished.verdict.succeeded and state.branch:
-        actions.append(f"Merge the branch {state.branch}, or take the result with fitness apply.")
-    elif state.finished.suspicion:
-        actions.append("Read the kept changes before using them: held-out evidence disagrees.")
-    actions += [
-        one_line(goal, 400) for goal in (state.finished.sub_goals if state.finished else ())
-    ]
-    scores = outcome.before_and_after(state, state.fitness) if state.epoch.opened else None
-    if scores and scores[1].saturated:
-        names = ", ".join(scores[1].saturated)
-        actions.append(
-            f"If more of {names} is worth having, move its best anchor: it is saturated."
-        )
-    latest = state.trials[state.epoch.after_trials :]
-    near = [t for t in latest if t.status is Status.INCONCLUSIVE and t.number > state.best.number]
-    for trial in sorted(near, key=lambda trial: -(trial.delta or 0))[:3]:
-        seen = f"{one_line(trial.action, 120)} ({wording.signed(trial.delta)})"
-        actions.append(f"Try trial {trial.number} again, as noise hid the answer: {seen}.")
-    if _cut_short(state):
-        actions.append(
-            "Give a new run a larger budget: this one was still gaining when it ran out."
-        )
-    return Section("Next actions", [Bullets(actions)])
+    actions = [*_about_the_result(state), *_for_the_next_run(state)]
+    return Section("Next actions", [Bullets([wording.sentence(action) for action in actions])])
 
 
 def spending(state: RunState) -> Section:
     """Time and money by activity and by outcome, and the share that a rule could have saved."""
     activities: list[list[Words]] = [
-        [name, format_duration(seconds), wording.cost(state.cost.get(name, 0.0))]
+        [name, wording.duration(seconds), wording.cost(state.cost.get(name, 0.0))]
         for name, seconds in state.seconds.items()
         if seconds or state.cost.get(name)
     ]
@@ -84,6 +61,37 @@ def spending(state: RunState) -> Section:
         preventable(state),
     ]
     return Section("Where time and money went", blocks)
+
+
+def _about_the_result(state: RunState) -> Iterator[str]:
+    finished = state.finished
+    if pending := state.pending:
+        yield f"approve or refuse {wording.count(len(pending), 'trial')} with `fitness review`"
+    if not finished:
+        yield "run it again, which resumes it and confirms the gain"
+    elif finished.verdict is Verdict.NOT_MET:
+        yield "read the kept changes before using them, since independent evidence disagrees"
+    elif finished.verdict.succeeded and state.branch:
+        yield f"merge the branch {state.branch}, or take the result with `fitness apply`"
+
+
+def _for_the_next_run(state: RunState) -> Iterator[str]:
+    goals = state.finished.sub_goals if state.finished else []
+    yield from (one_line(goal, 400) for goal in goals)
+    if _cut_short(state):
+        yield "give a new run a larger budget: this one was still gaining when it ran out"
+    scores = outcome.before_and_after(state, state.judged_by) if state.epoch.opened else None
+    if scores and not state.judged_by.relative:
+        name, room = max(scores[1].headroom.items(), key=lambda item: item[1])
+        if room and not goals:
+            yield f"aim at {name}, which has the most to give: {wording.points(room)} points"
+        for name in scores[1].saturated[:3]:
+            yield f"move the best anchor of {name} if more of it is worth having: it is saturated"
+    latest = state.trials[state.epoch.after_trials :]
+    near = [t for t in latest if t.status is Status.INCONCLUSIVE and t.number > state.best.number]
+    for trial in sorted(near, key=lambda trial: -(trial.delta or 0))[:3]:
+        seen = f"{one_line(trial.action, 120)} ({wording.signed(trial.delta)})"
+        yield f"try trial {trial.number} again, as noise hid the answer: {seen}"
 
 
 def _cut_short(state: RunState) -> bool:

@@ -10,7 +10,7 @@ from fitness.core.reading import CheckResult
 from fitness.core.score import Score
 from fitness.core.state import RunState
 from fitness.core.trial import Trial
-from fitness.core.values import clip, one_line
+from fitness.core.values import clip, format_number, one_line
 from fitness.views import wording
 from fitness.views.document import (
     Banner,
@@ -89,7 +89,7 @@ def facts(state: RunState) -> Facts:
         ("Trials", f"{len(trials):,}" + (f" ({wording.tally(trials)})" if trials else "")),
         ("Spent", wording.spent_text(state, state.elapsed)),
         ("Stopped", wording.stop_text(state)),
-        ("Evidence", "\n".join(finished.covers) if finished else ""),
+        ("Evidence", " ".join(map(wording.sentence, finished.covers)) if finished else ""),
         ("Protection", _PROTECTIONS.get(state.rules.protection, state.rules.protection)),
         ("Branch", state.branch or ""),
     ]
@@ -228,12 +228,15 @@ def sub_goals(state: RunState) -> Section:
 def remark(score: Score, name: str) -> Toned:
     text = score.remark(name)
     if text == "saturated":
-        return Toned("saturated: better earns no more", "warn")
+        return Toned(text, "warn")
     return Toned(text, "bad" if name in score.broken else "dim")
 
 
 def _standing(state: RunState, trial: Trial) -> str:
     text = f"{wording.lead_name(state.fitness)} {wording.lead_text(state.fitness, trial)}"
+    if state.redefined and (scores := before_and_after(state, state.judged_by)):
+        own = wording.points(scores[bool(trial.number)].value)
+        text = f"score {own} ({text} under the rewritten definition)"
     return text + (", breaks a hard limit" if trial.feasible is False else "")
 
 
@@ -266,7 +269,7 @@ def _component_table(state: RunState, fitness: Fitness, gains: Mapping[str, floa
                 wording.weight(fitness, name),
                 wording.metric_text(fitness, name, before.metrics[name]),
                 wording.metric_text(fitness, name, after.metrics[name]),
-                f"{before.components[name]:.4g} → {after.components[name]:.4g}" if earned else "",
+                f"{_tenths(before, name)} → {_tenths(after, name)}" if earned else "",
                 wording.change(gains.get(name)),
                 remark(after, name),
             ]
@@ -277,6 +280,10 @@ def _component_table(state: RunState, fitness: Fitness, gains: Mapping[str, floa
         note = f"Under {fitness.combine!r}, these weighted changes need not add up to the gain."
         blocks.append(Paragraph(Toned(note, "dim")))
     return blocks
+
+
+def _tenths(score: Score, name: str) -> str:
+    return format_number(round(score.components[name], 1))
 
 
 def _failure(result: CheckResult) -> list[Block]:

@@ -28,6 +28,7 @@ def contributions(state: RunState, most: int) -> list[Contribution]:
         for trial in state.trials[state.epoch.after_trials :]
         if trial.status is Status.KEPT and trial.changed is Changed.TARGET
     ]
+    most += len(kept) == most + 1  # One keep is not worth folding into a row of its own.
     largest = {t.number for t in sorted(kept, key=lambda t: -abs(t.delta or 0))[:most]}
     steps = []
     if (opened := state.epoch.opened) and opened.incumbent_number:
@@ -93,45 +94,38 @@ def pareto_plot(state: RunState, x: str | None = None, y: str | None = None) -> 
     x = x or next(name for name in names if name != y)
     require_choice("x", x, names)
     require_choice("y", y, [name for name in names if name != x])
-    trials = [t for t in comparable([state.baseline, *state.trials]) if {x, y} <= t.metrics.keys()]
+    read = comparable([state.baseline, *state.trials])
+    trials = [trial for trial in read if {x, y} <= trial.metrics.keys()]
     figure = canvas.new_figure((7.5, 5))
     axes = figure.subplots()
-
-    def draw(chosen: Sequence[Trial], label: str, *marks: str, **look: Any) -> None:
-        if chosen:
-            places = ([trial.metrics[name] for trial in chosen] for name in (x, y))
-            axes.plot(*places, *marks, label=label, **look)
-
-    allowed = [trial for trial in trials if trial.feasible is not False]
-    draw(allowed, "trial", "o", color=COLOURS["other"], ms=4, alpha=0.5, mew=0)
-    broken = [trial for trial in trials if trial.feasible is False]
-    draw(broken, "breaks a limit", "x", color=COLOURS["failed"], ms=4, alpha=0.6)
-    front = _front(state, allowed, x, y)
-    draw(front, "Pareto front", "o-", color=COLOURS["best"], ms=5, drawstyle="steps-post")
-    for trial, label, marker, size in (
-        (state.baseline, "baseline", "D", 7),
-        (state.best, "best", "*", 16),
+    _draw_trade_off(axes, state, trials, x, y)
+    for name, set_scale, axis in (
+        (x, axes.set_xscale, axes.xaxis),
+        (y, axes.set_yscale, axes.yaxis),
     ):
-        colour = COLOURS["kept"] if label == "best" else "#30363d"
-        shown = [trial] if {x, y} <= trial.metrics.keys() else []
-        draw(
-            shown,
-            f"best (trial {trial.number})" if label == "best" else label,
-            marker,
-            color=colour,
-            ms=size,
-            mec="white",
-        )
-    for name, set_scale in ((x, axes.set_xscale), (y, axes.set_yscale)):
         if fitness.metrics[name].scale == "log" and all(t.metrics[name] > 0 for t in trials):
             set_scale("log")
-    better = {"minimize": "lower", "maximize": "higher"}
-    canvas.dress(
-        axes, *(f"{n} ({better[fitness.metrics[n].direction or '']} is better)" for n in (x, y))
-    )
+            canvas.plain_log_ticks(axis)
+    rising = {name: fitness.metrics[name].direction == "maximize" for name in (x, y)}
+    canvas.dress(axes, wording.axis_name(x, rising[x]), wording.axis_name(y, rising[y]))
     canvas.title(axes, f"{y} against {x}")
     canvas.legend(figure)
     return figure
+
+
+def _draw_trade_off(axes: Axes, state: RunState, trials: Sequence[Trial], x: str, y: str) -> None:
+    def draw(chosen: Sequence[Trial], label: str, marks: str, colour: str, **look: Any) -> None:
+        if places := [(t.metrics[x], t.metrics[y]) for t in chosen if {x, y} <= t.metrics.keys()]:
+            axes.plot(*zip(*places, strict=True), marks, color=colour, label=label, **look)
+
+    allowed = [trial for trial in trials if trial.feasible is not False]
+    broken = [trial for trial in trials if trial.feasible is False]
+    front, best = _front(state, allowed, x, y), state.best
+    draw(allowed, "trial", "o", COLOURS["other"], ms=4, alpha=0.6, mew=0)
+    draw(broken, "breaks a limit", "x", COLOURS["failed"], ms=4, alpha=0.6)
+    draw(front, "Pareto front", "o-", COLOURS["best"], ms=5, drawstyle="steps-post")
+    draw([state.baseline], "baseline", "D", "#30363d", ms=7, mec="white")
+    draw([best], f"best (trial {best.number})", "*", COLOURS["kept"], ms=17, mec="white")
 
 
 def _front(state: RunState, trials: Sequence[Trial], x: str, y: str) -> list[Trial]:

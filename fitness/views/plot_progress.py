@@ -1,10 +1,11 @@
 """Plots along a run: the incumbent, both scores, and visible against held-out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.path import Path
 from matplotlib.transforms import Bbox
 
 from fitness.core.errors import ConfigError
@@ -14,8 +15,10 @@ from fitness.core.trial import Status
 from fitness.core.values import require_count
 from fitness.views import canvas, outcome, wording
 from fitness.views.curves import COLOURS, Dot, Progress, dot_colour, progress
+from fitness.views.trials import delta_text
 
 _LABEL_POINTS = 8
+_BEST = "best so far"
 
 
 def progress_plot(state: RunState, labels: int = 6) -> Figure:
@@ -24,7 +27,7 @@ def progress_plot(state: RunState, labels: int = 6) -> Figure:
     figure = canvas.new_figure((9, 4.8))
     axes, curve = figure.subplots(), progress(state)
     _draw_progress(axes, curve)
-    canvas.dress(axes, "trial", _axis_name(curve), whole_x=True)
+    canvas.dress(axes, "trial", wording.axis_name(curve.name, curve.rising), whole_x=True)
     canvas.title(axes, f"{wording.standing_label(state).text}: {outcome.headline(state)}")
     canvas.legend(figure)
     _label_keeps(figure, axes, state, curve, most)
@@ -53,7 +56,7 @@ def scores_plot(state: RunState) -> Figure:
         bottom.text(0.99, 0.05, note, transform=bottom.transAxes, ha="right", fontsize=8)
     _draw_epochs(bottom, curve)
     bottom.set_ylim(-5, 105)
-    canvas.dress(top, y=_axis_name(curve))
+    canvas.dress(top, y=wording.axis_name(curve.name, curve.rising))
     name = "instrument" if validated else "instrument (unvalidated)"
     canvas.dress(bottom, "trial", name, whole_x=True)
     canvas.title(top, "The target, and how far its score can be trusted")
@@ -92,15 +95,11 @@ def held_out_plot(state: RunState) -> Figure:
     return figure
 
 
-def _axis_name(curve: Progress) -> str:
-    return f"{curve.name} ({'higher' if curve.rising else 'lower'} is better)"
-
-
 def _draw_progress(axes: Axes, curve: Progress) -> None:
     low, high = curve.value_range()
     for stretch in curve.stretches:
         positions, values, noises, _ = zip(*stretch, strict=True)
-        axes.step(positions, values, where="post", color=COLOURS["best"], lw=2, label="best so far")
+        axes.step(positions, values, where="post", color=COLOURS["best"], lw=2, label=_BEST)
         if any(noises):
             under = [level.value - level.noise for level in stretch]
             over = [level.value + level.noise for level in stretch]
@@ -116,6 +115,13 @@ def _draw_progress(axes: Axes, curve: Progress) -> None:
         _draw_rug(axes, beyond, edge, marker, COLOURS["other"], "off the scale")
     _draw_rug(axes, curve.failures, 0.012, "x", COLOURS["failed"], "failed or rejected")
     _draw_epochs(axes, curve)
+    if confirmed := curve.confirmed:
+        reach = [
+            [max(0, confirmed.value - confirmed.low)],
+            [max(0, confirmed.high - confirmed.value)],
+        ]
+        look: dict[str, Any] = {"fmt": "s", "color": COLOURS["confirmed"], "ms": 5, "capsize": 3}
+        axes.errorbar(curve.length * 1.025, confirmed.value, reach, label="confirmed (95%)", **look)
     axes.set_ylim(low, high)
     axes.ticklabel_format(axis="y", useOffset=False)
 
@@ -144,44 +150,62 @@ def _draw_epochs(axes: Axes, curve: Progress) -> None:
 
 
 def _label_keeps(figure: Figure, axes: Axes, state: RunState, curve: Progress, most: int) -> None:
-    """Label the largest keeps, each in the nearest place that covers no label and no keep."""
+    """Label the largest keeps. One that finds no free place goes without."""
     figure.draw_without_rendering()
-    inside = axes.get_window_extent()
-    spots = axes.transData.transform([(level.position, level.value) for level in curve.levels])
-    taken = [Bbox.from_bounds(x - 4, y - 4, 8, 8) for x, y in spots[:: len(spots) // 300 + 1]]
-    away = -1 if curve.rising else 1
+    layout = _Labels(figure, axes, curve)
     for position, value, trial in sorted(curve.keeps, key=lambda d: -(d.trial.delta or 0))[:most]:
-        gain = wording.signed(trial.delta) + wording.gain_unit(state.fitness)
-        label = axes.annotate(
-            f"{gain}  {canvas.literal(trial.action, 46)}",
-            (position, value),
-            xytext=(0, 0),
-            textcoords="offset points",
-            fontsize=_LABEL_POINTS,
-            va="center",
-            bbox={"boxstyle": "round,pad=0.25", "fc": "white", "ec": "#cfd4da", "alpha": 0.92},
-            arrowprops={"arrowstyle": "-", "color": COLOURS["kept"], "lw": 0.7, "relpos": (0, 0.5)},
-            in_layout=False,
-            zorder=5,
+        layout.add(
+            f"{delta_text(state, trial)}  {canvas.literal(trial.action, 60)}", position, value
         )
-        size = label.get_window_extent()
-        x, y = axes.transData.transform((position, value))
-        scale = figure.dpi / 72
-        width, height = size.width / scale, 2 * _LABEL_POINTS
-        places = (
-            (left, away * row * height)
-            for row in (1, -1, 2, -2, 3, 4, 5, 6, 7, 8)
-            for left in (12, -12 - width)
+
+
+class _Labels:
+    """Puts each label in the nearest place where it crosses neither the curve nor another."""
+
+    def __init__(self, figure: Figure, axes: Axes, curve: Progress) -> None:
+        self._axes, self._pixels = axes, figure.dpi / 72
+        self._away = -1 if curve.rising else 1
+        self._boxes: list[Bbox] = []
+        self._leaders: list[Path] = []
+        self._curve = [
+            line.get_path().transformed(axes.transData)
+            for line in axes.lines
+            if line.get_label() == _BEST
+        ]
+
+    def add(self, text: str, position: int, value: float) -> None:
+        frame = {"boxstyle": "round,pad=0.25", "fc": "white", "ec": "#cfd4da", "alpha": 0.92}
+        look: dict[str, Any] = {"fontsize": _LABEL_POINTS, "va": "center", "zorder": 5}
+        label = self._axes.text(position, value, text, bbox=frame, in_layout=False, **look)
+        spot = self._axes.transData.transform((position, value))
+        for box, tip in self._places(*spot, label.get_window_extent().width):
+            leader = Path([spot, tip])
+            if self._is_free(box, leader):
+                self._boxes.append(box)
+                self._leaders.append(leader)
+                to_data = self._axes.transData.inverted().transform
+                label.set_position(tuple(to_data((box.x0 + 3 * self._pixels, tip[1]))))
+                ends = to_data(leader.vertices).T
+                self._axes.plot(*ends, color=COLOURS["kept"], lw=0.7, scalex=False, scaley=False)
+                return
+        label.remove()
+
+    def _places(
+        self, x: float, y: float, width: float
+    ) -> Iterator[tuple[Bbox, tuple[float, float]]]:
+        """Boxes in pixels, the nearest first, each with the point where its leader ends."""
+        gap, width, height = 10 * self._pixels, width + 6 * self._pixels, 15 * self._pixels
+        for row in (1, -1, 2, -2, 3, 4, 5, 6, 7, 8, 9, 10):
+            middle = y + self._away * row * (height + 1)
+            for left, tip in ((x + gap, x + gap), (x - gap - width, x - gap)):
+                yield Bbox.from_bounds(left, middle - height / 2, width, height), (tip, middle)
+
+    def _is_free(self, box: Bbox, leader: Path) -> bool:
+        inside = self._axes.get_window_extent()
+        return (
+            inside.contains(*box.min)
+            and inside.contains(*box.max)
+            and not box.count_overlaps(self._boxes)
+            and not any(p.intersects_bbox(box, filled=False) for p in self._curve + self._leaders)
+            and not any(leader.intersects_bbox(other, filled=False) for other in self._boxes)
         )
-        for left, up in places:
-            corner = (x + (left - 3) * scale, y + (up - height / 2) * scale)
-            box = Bbox.from_bounds(*corner, (width + 6) * scale, (height - 1) * scale)
-            fits = inside.contains(*box.min) and inside.contains(*box.max)
-            if fits and not box.count_overlaps(taken):
-                label.set_position((left, up))
-                if left < 0 and label.arrowprops:
-                    label.arrowprops["relpos"] = (1, 0.5)
-                taken.append(box)
-                break
-        else:
-            label.remove()

@@ -74,11 +74,13 @@ def _kept_changes(state: RunState, most: int, diff_chars: int) -> Section:
     largest = sorted(kept, key=lambda t: (t.changed is Changed.TARGET, -(t.delta or 0)))[:most]
     chosen = {trial.number for trial in largest}
     room = diff_chars // max(1, len(chosen))
-    changes = [_change(state, trial, room) for trial in kept if trial.number in chosen]
+    changes = [
+        _change(state, trial, room, len(chosen) > 3) for trial in kept if trial.number in chosen
+    ]
     return Section("Kept changes", [*changes, outcome.more(len(kept) - len(chosen), "small keep")])
 
 
-def _change(state: RunState, trial: Trial, room: int) -> Section:
+def _change(state: RunState, trial: Trial, room: int, folded: bool) -> Section:
     diff = trial.diff if len(trial.diff) <= room else trial.diff[:room].rpartition("\n")[0]
     cut = f"The diff is cut here. For all of it: fitness show {trial.number}"
     blocks: list[Block] = [
@@ -90,7 +92,7 @@ def _change(state: RunState, trial: Trial, room: int) -> Section:
     moved = trials.delta_text(state, trial)
     kind = "" if trial.changed is Changed.TARGET else f"{trial.changed} "
     title = f"Trial {trial.number} ({(kind + moved).strip()}): {one_line(trial.action, 160)}"
-    return Section(title, blocks, folded=True)
+    return Section(title, blocks, folded)
 
 
 def _epochs(state: RunState) -> Section:

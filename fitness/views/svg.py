@@ -24,7 +24,8 @@ def progress_picture(state: RunState, height: int = 280) -> Picture:
     if not 0 < high - low < math.inf:
         return Picture("", "")
     chart = _Chart(curve, low, high, height)
-    shapes = "".join([*chart.axes(), *chart.trials(), *chart.incumbent(), *chart.keeps()])
+    layers = (chart.axes, chart.trials, chart.incumbent, chart.keeps, chart.confirmation)
+    shapes = "".join(shape for layer in layers for shape in layer())
     size = f'width="{_WIDTH}" height="{height}" viewBox="0 0 {_WIDTH} {height}"'
     font = f'font-family="system-ui,sans-serif" font-size="12" fill="{_GREY}"'
     svg = f'<svg xmlns="http://www.w3.org/2000/svg" {size} {font}>{shapes}</svg>'
@@ -46,8 +47,8 @@ class _Chart:
         for position in _ticks(0, self._curve.length, min(8, self._curve.length)):
             where = f'x="{self._x(position)}" y="{self._floor + 28}"'
             yield f'<text {where} text-anchor="middle">{position:,.0f}</text>'
-        better = "higher" if self._curve.rising else "lower"
-        yield f'<text y="14">{escape(self._curve.name)} by trial ({better} is better)</text>'
+        name = wording.axis_name(f"{self._curve.name} by trial", self._curve.rising)
+        yield f'<text y="14">{escape(name)}</text>'
         legend = "".join(f'<tspan dx="14" fill="{c}">{label}</tspan>' for c, label in self._key())
         yield f'<text x="{_WIDTH - _RIGHT}" y="14" text-anchor="end">{legend}</text>'
 
@@ -92,6 +93,13 @@ class _Chart:
             where = f'cx="{self._x(position)}" cy="{self._y(value)}" r="4.5"'
             yield f'<circle {where} fill="{COLOURS["kept"]}"><title>{escape(tip)}</title></circle>'
 
+    def confirmation(self) -> Iterator[str]:
+        if confirmed := self._curve.confirmed:
+            x, (y, low, high) = _WIDTH - _RIGHT + 6, map(self._y, confirmed)
+            shape = f"M{x} {low}V{high}M{x - 3} {y - 3}h6v6h-6z"
+            colour = COLOURS["confirmed"]
+            yield f'<path d="{shape}" stroke="{colour}" fill="{colour}" stroke-width="2"/>'
+
     def _key(self) -> list[tuple[str, str]]:
         curve = self._curve
         statuses = {dot.trial.status for dot in curve.dots}
@@ -101,7 +109,8 @@ class _Chart:
             ("kept", "● kept", Status.KEPT in statuses),
             ("other", "● reverted", Status.REVERTED in statuses),
             ("inconclusive", "● inconclusive", Status.INCONCLUSIVE in statuses),
-            ("failed", "× failed or rejected", bool(curve.failures)),
+            ("failed", "× failed", bool(curve.failures)),
+            ("confirmed", "■ confirmed (95%)", bool(curve.confirmed)),
             ("epoch", "┆ new epoch", len(curve.stretches) > 1),
         ]
         return [(COLOURS[colour], label) for colour, label, present in entries if present]

@@ -6,7 +6,7 @@ from fitness.core.candidate import files, parameters
 from fitness.core.reading import CheckResult
 from fitness.core.state import RunState
 from fitness.core.trial import Changed, Status, Trial
-from fitness.core.values import format_duration, one_line
+from fitness.core.values import one_line
 from fitness.views import wording
 from fitness.views.document import Banner, Block, Bullets, Code, Facts, Section, Table, Toned, Words
 from fitness.views.outcome import file_change
@@ -46,7 +46,7 @@ def delta_text(state: RunState, trial: Trial) -> str:
     """The change in the score that the trial set out to raise."""
     if trial.changed is Changed.INSTRUMENT:
         return wording.signed(trial.instrument_delta)
-    if trial.delta is None:
+    if trial.delta is None or trial.changed is Changed.DEFINITION:
         return ""
     return wording.signed(trial.delta) + wording.gain_unit(state.epochs[trial.epoch].fitness)
 
@@ -76,7 +76,7 @@ def trial_facts(state: RunState, trial: Trial) -> Facts:
     instrument = "" if trial.instrument_score is None else f"{trial.instrument_score:.0f}"
     if trial.instrument_delta is not None:
         instrument += f" ({wording.signed(trial.instrument_delta)})"
-    spent = [format_duration(trial.seconds), wording.count(trial.readings, "reading")]
+    spent = [wording.duration(trial.seconds), wording.count(trial.readings, "reading")]
     spent += [wording.money(trial.cost)] * bool(trial.cost)
     spent += [wording.count(trial.tokens, "token")] * bool(trial.tokens)
     review = state.reviews.get(trial.number)

@@ -46,6 +46,10 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def sentence(clause: str) -> str:
+    return f"{clause[:1].upper()}{clause[1:].rstrip('.')}."
+
+
 def points(value: float | None) -> str:
     if value is None:
         return ""
@@ -82,6 +86,10 @@ def percent(share: float | None) -> str:
     return f"{share:z.0%}" if not 0 < share < 1 else f"{min(max(share, 0.01), 0.99):.0%}"
 
 
+def duration(seconds: float) -> str:
+    return "<0.01s" if seconds < 0.01 else format_duration(seconds)
+
+
 def money(dollars: float) -> str:
     return f"${dollars:.4f}" if 0 < dollars < 0.01 else f"${dollars:,.2f}"
 
@@ -94,11 +102,15 @@ def cost(dollars: float) -> str:
 def usage(trials: Sequence[Trial]) -> list[str]:
     """How many they are, and their time and cost."""
     seconds, dollars = sum(t.seconds for t in trials), sum(t.cost for t in trials)
-    return [f"{len(trials):,}", format_duration(seconds), cost(dollars)]
+    return [f"{len(trials):,}", duration(seconds), cost(dollars)]
 
 
 def value_text(value: Any, limit: int = 120) -> str:
-    return raw(value) if isinstance(value, float) else one_line(str(value), limit)
+    return (
+        raw(value)
+        if isinstance(value, float)
+        else one_line(str(value), limit) or repr(value)[:limit]
+    )
 
 
 def weight(fitness: Fitness, name: str) -> str:
@@ -112,6 +124,10 @@ def metric_text(fitness: Fitness, name: str, value: float) -> str:
 def lead_name(fitness: Fitness) -> str:
     """What displays lead with: the score, or the raw value of a metric without anchors."""
     return one_line(fitness.relative or "score", 40)
+
+
+def axis_name(name: str, rising: bool) -> str:
+    return f"{one_line(name, 40)} ({'higher' if rising else 'lower'} is better)"
 
 
 def lead_value(fitness: Fitness, trial: Trial) -> float | None:
@@ -165,7 +181,7 @@ def tally(trials: Sequence[Trial]) -> str:
 
 
 def spent_text(state: RunState, elapsed: float) -> str:
-    parts = [format_duration(elapsed), count(state.evaluations, "evaluation")]
+    parts = [duration(elapsed), count(state.evaluations, "evaluation")]
     return ", ".join(parts + [money(state.total_cost)] * bool(state.total_cost))
 
 
