@@ -71,6 +71,8 @@ def read_score(
     parts = components(blocks)
     if parts:
         plan.comments["metrics"] = f"Its components: {', '.join(parts)}."
+    worst: float | None
+    best: float | None
     if direction == "minimize":
         worst, best = _baseline(blocks), 0.0
     else:

@@ -55,7 +55,12 @@ class _Table:
         self._use_header(header)
 
     def take(self, number: int, cells: list[str], line: str) -> None:
-        if _known_names(cells) >= 2 and not _has_status(cells):
+        width = len(self._header)
+        if self._is_two_rows(cells):
+            self.take(number, cells[:width], line)
+            self.take(number, ["", *cells[width:]], line)
+            self._remarks.add("Read as two rows that lack a line break between them", number)
+        elif _known_names(cells) >= 2 and not _has_status(cells):
             self._close()
             self._use_header(cells)
         elif self._open and self._completes(self._open[1], cells):
@@ -100,6 +105,12 @@ class _Table:
         self._status = next((folded.index(n) for n in STATUS_COLUMNS if n in folded), None)
         texts = (folded.index(name) for name in ACTION_COLUMNS if name in folded)
         self._text = next(texts, len(folded) - 1)
+
+    def _is_two_rows(self, cells: list[str]) -> bool:
+        width, status = len(self._header), self._status
+        if not status or len(cells) != 2 * width - 1 or status == width - 1:
+            return False
+        return bool(outcome_of(cells[status]) and outcome_of(cells[status + width - 1]))
 
     def _completes(self, above: list[str], cells: list[str]) -> bool:
         """Whether a raw newline in one of its middle cells cut the row above in two."""

@@ -135,7 +135,7 @@ def _sheets(text: str, decimal: str | None, remarks: Remarks) -> dict[object, Sh
         raise ConfigError(f"it has more than {MAX_IMPORT_LINES:,} lines. Import it in parts.")
     if is_json_log(text):
         config, rows = read_json_log(text, remarks)
-        columns = []
+        columns: list[str] = []
     else:
         config, (columns, rows) = Row(0, {}), read_table(text, remarks)
     if len({name for row in rows for name in row.cells}.union(columns)) > MAX_RECORDED_NUMBERS:

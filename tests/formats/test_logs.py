@@ -77,6 +77,7 @@ SAVED_AS = {
     "commented header": "# " + table(ROWS),
     "reversed": table(row[::-1] for row in ROWS),
     "header again": table([*ROWS[:3], ROWS[0], *ROWS[3:]]),
+    "a lost line break": table(ROWS).replace("depth\n", "depth"),
     "colours": table(ROWS).replace("keep", "\x1b[32mKEEP\x1b[0m"),
     "sums": table([*ROWS, ["Total", "6.5", "164.5", "", ""]]),
     "units": table([ROWS[0], ["", "bits", "GB", "", ""], *ROWS[1:]]),
