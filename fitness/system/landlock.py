@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import stat
 import sys
 from collections.abc import Iterator
@@ -10,8 +11,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fitness.core.errors import BrokenEnvironment
-from fitness.system.confinement import Access, Confinement, Launch, Rules, accelerator_devices
-from fitness.system.keeper import remove_tree
+from fitness.system.confinement import (
+    Access,
+    Confinement,
+    Launch,
+    Rules,
+    accelerator_devices,
+    make_private_folder,
+)
 
 _OLDEST_ABI = 3
 """Before it, any file could still be truncated."""
@@ -111,9 +118,10 @@ def _opened(path: str) -> Iterator[tuple[int, int]]:
 
 @contextmanager
 def _clearing_shared_memory() -> Iterator[None]:
-    """Afterwards, remove the new entries of /dev/shm that are ours and that no process uses.
+    """Afterwards, put the new entries of /dev/shm that are ours and unused out of sight.
 
-    Without it Python's multiprocessing cannot work, and Landlock cannot give a private one.
+    Python's multiprocessing needs that folder, and Landlock cannot give a private one. Entries are
+    moved and not deleted, since another program of the user's may have made them.
     """
     before = set(_SHARED_MEMORY.glob("*"))
     try:
@@ -122,7 +130,7 @@ def _clearing_shared_memory() -> Iterator[None]:
         for path in set(_SHARED_MEMORY.glob("*")) - before:
             with suppress(OSError):
                 if path.lstat().st_uid == os.getuid() and not _in_use(path):
-                    remove_tree(path) if stat.S_ISDIR(path.lstat().st_mode) else path.unlink()
+                    shutil.move(path, make_private_folder())
 
 
 def _in_use(path: Path) -> bool:

@@ -167,9 +167,9 @@ def test_shown_text_is_what_a_terminal_would_show():
 def test_the_environment_is_controlled(monkeypatch):
     for name in ("MLFLOW_RUN_ID", "FITNESS_RESULT", "GIT_INDEX_FILE", "KEPT"):
         monkeypatch.setenv(name, name)
-    monkeypatch.setenv("PATH", "/usr/bin:/bin")
+    monkeypatch.setenv("PATH", "/nowhere")
     done = run("echo $MLFLOW_RUN_ID $FITNESS_RESULT $GIT_INDEX_FILE $KEPT $PATH")
-    assert done.stdout.split() == ["KEPT", f"/usr/bin:/bin:{os.path.dirname(sys.executable)}"]
+    assert done.stdout.split() == ["KEPT", f"/nowhere:{os.path.dirname(sys.executable)}"]
 
 
 def test_secrets_in_output_are_masked(monkeypatch):

@@ -136,7 +136,8 @@ def test_a_cache_variable_does_not_open_the_project(confinement, monkeypatch, tm
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="/dev/shm is Linux's")
-def test_a_throwaway_command_leaves_nothing_in_shared_memory(confinement):
+def test_a_throwaway_command_leaves_nothing_in_shared_memory(confinement, monkeypatch, tmp_path):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     path = f"/dev/shm/fitness-test-{os.urandom(6).hex()}"
     leave = f"echo x > {path} && mkdir {path}.d && echo x > {path}.d/f"
     assert run(replace(confinement, throwaway_caches=True), leave).ok
