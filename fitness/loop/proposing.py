@@ -106,7 +106,8 @@ def as_event(
 def failure_as_event(
     session: Session, failure: ProposalFailed, number: int, step: int, seconds: float
 ) -> events.Proposed:
-    nothing = Proposal(session.state.steps[step].best.candidate, "no proposal", cost=failure.cost)
+    best = session.state.steps[step].best.candidate
+    nothing = Proposal(best, failure.action, cost=failure.cost, source=failure.source)
     event = as_event(session, nothing, number, step, seconds)
     event.failure, event.output = _recorded(str(failure)) or "it failed", _recorded(failure.output)
     return event
