@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from fitness.core.brief import Brief
 from fitness.core.candidate import Candidate, changed_names
 from fitness.core.errors import BrokenEnvironment, ConfigError
-from fitness.core.proposal import Proposal
+from fitness.core.proposal import Proposal, ProposalFailed
 from fitness.core.protocols import Completed
 from fitness.core.values import parse_duration, require_choice
 from fitness.optimizers.editing import (
@@ -47,6 +47,7 @@ class Agent:
     """
 
     concurrent = True
+    source = "agent"
 
     def __init__(
         self,
@@ -84,11 +85,14 @@ class Agent:
         if transcript.refusal:
             output = failure_output(transcript.reply, completed.stderr)
             cost = _cost_of_failure(completed, transcript, brief)
-            raise transcript.refusal.error(*self._driver.addressee, cost=cost, output=output)
+            error = transcript.refusal.error(*self._driver.addressee, cost=cost, output=output)
+            if isinstance(error, ProposalFailed):
+                error.source = self.source
+            raise error
         require_cost(transcript.cost, brief, self._driver.why_cost_missing)
         reply = read_reply(transcript.reply, prompt)
         proposal = reply.proposal(brief, candidate, parent)
-        return replace(proposal, cost=transcript.cost, tokens=transcript.tokens, source="agent")
+        return replace(proposal, cost=transcript.cost, tokens=transcript.tokens, source=self.source)
 
 
 class _Command:
@@ -113,13 +117,14 @@ class _Command:
                 "Install what it runs, or correct the command."
             )
         streams = [own_lines(stream, prompt) for stream in (completed.stdout, completed.stderr)]
+        completed = replace(completed, stdout="\n".join(streams[0]), stderr="\n".join(streams[1]))
         refusal = None
         if not completed.ok:
             closing = "\n".join(line for lines in streams for line in lines[-_CLOSING_LINES:])
             known = provider_error(closing)
             refusal = known or Refusal(failure_reason(completed, timeout), evidence=closing)
         elif not changed_names(start, candidate):
-            refusal = provider_error("\n".join(streams[0] + streams[1]))
+            refusal = provider_error(f"{completed.stdout}\n{completed.stderr}")
         cost = read_reply(completed.stdout, prompt).cost if self._reports_cost else None
         return _Attempt(completed, Transcript(completed.stdout, 0, cost, refusal), candidate)
 
@@ -162,5 +167,7 @@ class _Cli:
 def _cost_of_failure(completed: Completed, transcript: Transcript, brief: Brief) -> float:
     """A timeout that hides its cost is charged as the dearest attempt yet, so the budget holds."""
     if transcript.cost is None and completed.timed_out and brief.cost_left is not None:
-        return max((t.cost for t in brief.history if t.source.startswith("agent")), default=0.0)
+        return max(
+            (t.cost for t in brief.history if t.source.startswith(Agent.source)), default=0.0
+        )
     return transcript.cost or 0.0

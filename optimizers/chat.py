@@ -104,7 +104,7 @@ class ChatEndpoint:
         return (usage.input * self._price[0] + usage.output * self._price[1]) / 1e6
 
     def _error(self, error: "openai.APIError") -> FitnessError:
-        message = mask_secrets(f"{error} {error.__cause__ or ''}")
+        message = mask_secrets(f"{error} ({error.code or error.__cause__ or error.type})")
         status = getattr(error, "status_code", None)
         if status == 404:
             return BrokenEnvironment(

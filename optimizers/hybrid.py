@@ -103,6 +103,7 @@ class Hybrid:
                 "each as an argument of its own."
             )
         name = getattr(optimizer, "__name__", type(optimizer).__name__).strip("<>").lower()
+        name = str(getattr(optimizer, "source", name))
         searches = bool(getattr(optimizer, "space", None))
         self._add(_Member(name, propose, searches, getattr(optimizer, "concurrent", False)))
 

@@ -17,7 +17,7 @@ from fitness.optimizers.editing import deadline, failure_output, require_cost, s
 from fitness.optimizers.reply import read_reply, reply_request, without_labels
 
 _OPENING, _CLOSING = "<new_text>", "</new_text>"
-_THINKING = re.compile(r"\A\s*<think>.*?</think>", re.S)
+_THINKING = re.compile(r"\A\s*<think>.*?(?:</think>|\Z)", re.S)
 _ONE_FENCE = re.compile(r"(?:[^\n]*:\s*\n)?(`{3,})[\w+-]*\n(.*)\n\1", re.S)
 
 
@@ -120,6 +120,9 @@ def _prompt(brief: Brief, name: str, text: str) -> str:
 def _split(answer: Answer) -> tuple[str, str]:
     """The new text, and the remarks around it."""
     reply = _THINKING.sub("", answer.text)
+    if _CLOSING not in reply:
+        # Small models answer in the tags in which they were shown the old text.
+        reply = reply.replace("current_text>", "new_text>")
     before, closed, after = reply.rpartition(_CLOSING)
     if closed:
         preamble, _, text = before.rpartition(_OPENING)

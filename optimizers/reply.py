@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from fitness.core.brief import Brief
 from fitness.core.candidate import Candidate
 from fitness.core.proposal import Proposal
-from fitness.core.values import one_line
+from fitness.core.values import clip, one_line
 
 _MAX_VALUE_CHARS = 600
+_MAX_READ_CHARS = 1_000_000
+_MARGIN = "> │|"
 _TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?)")
 # Bullets, numbers, headings, quotes and emphasis may surround a label, as in `- **ACTION:** x`.
 _LABELLED = re.compile(
@@ -60,7 +62,7 @@ def reply_request(brief: Brief) -> str:
 
 def read_reply(text: str, prompt: str) -> Reply:
     """The last value of each label in `text`, leaving out whatever only echoes `prompt`."""
-    echoes = {_labelled(line) for line in plain_lines(prompt)}
+    echoes = {_labelled(line) for line in _plain_lines(prompt)}
     lines = own_lines(text, prompt)
     values: dict[str, str] = {}
     last_line = ""
@@ -77,15 +79,20 @@ def read_reply(text: str, prompt: str) -> Reply:
     return Reply(**values, cost=float(dollars[1]) if dollars else None, last_line=last_line)
 
 
-def plain_lines(text: str) -> list[str]:
+def _plain_lines(text: str) -> list[str]:
     """The lines that are not blank, without their colours and margins."""
-    return [kept for line in _TERMINAL_CODE.sub("", text).splitlines() if (kept := line.strip())]
+    lines = _TERMINAL_CODE.sub("", clip(text, _MAX_READ_CHARS)).splitlines()
+    return [kept for line in lines if (kept := line.strip())]
 
 
 def own_lines(text: str, prompt: str) -> list[str]:
-    """The plain lines of `text` that do not repeat a line of `prompt`, quoted or not."""
-    given = {line.lstrip("> ") for line in plain_lines(prompt)}
-    return [line for line in plain_lines(text) if line.lstrip("> ") not in given]
+    """The plain lines of `text`, less any echo of `prompt`, quoted or not."""
+    lines, given = _plain_lines(text), [line.lstrip(_MARGIN) for line in _plain_lines(prompt)]
+    # A line alone is no echo: the brief quotes the last error, and that error may recur.
+    if {*given[:1], *given[-1:]}.isdisjoint(line.lstrip(_MARGIN) for line in lines):
+        return lines
+    echoed = set(given)
+    return [line for line in lines if line.lstrip(_MARGIN) not in echoed]
 
 
 def without_labels(text: str) -> str:

@@ -2,10 +2,10 @@
 
 import json
 import re
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from time import time
 from typing import Any
 
 from fitness.core.protocols import Completed
@@ -43,7 +43,7 @@ def read_claude(completed: Completed, model: str | None) -> Transcript:
             case {"subtype": "api_retry", "error_status": int(status)}:
                 refusal = Refusal(f"the provider kept answering with status {status}", status)
             case {"rate_limit_info": {"status": "rejected", "resetsAt": reset}} if is_number(reset):
-                seconds = reset - time.time() + 1
+                seconds = reset - time() + 1
     if result is None:
         # It was cut off, so only the requests that it got through tell what it spent.
         return _priced("", requests.values(), refusal, finished=False)
