@@ -3,9 +3,27 @@
 import math
 from dataclasses import dataclass
 
+from fitness.core.comparison import Comparison, compare, level, weighted_metrics
 from fitness.core.composite import Fitness
-from fitness.core.reading import Reading, mean_metrics
+from fitness.core.determinism import ties_wanted
+from fitness.core.effect_prior import EffectPrior
+from fitness.core.hard_limits import Side, bands, judge_limits
+from fitness.core.noise import widened
+from fitness.core.observations import Observations
+from fitness.core.reading import Reading, average
+from fitness.core.reading_value import Advice, advise, incumbent_readings, price_of_reading
+from fitness.core.seeds import selection_seed
 from fitness.core.trial import Status
+from fitness.core.values import format_number
+
+_MOST_READINGS = 32
+"""Of one challenger in one contest."""
+_OPENING_REPEATS = 3
+_INCUMBENT_SHARE = 0.55
+"""Of a lead's variance, above which the next reading goes to the incumbent."""
+_LUCK_REMOVED = 0.8
+_CLEAR = 2.0
+"""Standard errors by which a loss is beyond the noise."""
 
 
 @dataclass(frozen=True)
@@ -25,84 +43,234 @@ class Ruling:
     challenger: dict[str, float]
     incumbent: dict[str, float]
     feasible: bool
+    """The challenger, allowing for noise."""
     newly_feasible: bool = False
+    """Whether it is kept for getting nearer to the hard limits."""
     clearly_worse: bool = False
 
 
 class Referee:
-    """One per epoch. Its state derives only from `observe` and `settle`."""
+    """One per epoch. Its state derives from `observe` and `settle` alone, so it can be replayed."""
 
     def __init__(self, fitness: Fitness, seed: int) -> None:
         self.fitness, self.seed = fitness, seed
-        self.readings: dict[str, list[Reading]] = {}
-        self.noise: dict[str, float] = {}
-        self.score_noise = 0.0
-        self.seed_matters: bool | None = None
-        self._squares: dict[str, float] = {}
-        self._score_squares = 0.0
-        self._repeats = 0
+        self.seen = Observations(fitness)
+        self.contests = 0
+        self.gained = 0.0
+        """The sum of the leads of all keeps, in points."""
+        self._prior = EffectPrior()
+        self._defences = 0
+        self._undecided: dict[str, int] = {}
+        """How many readings each inconclusive challenger had."""
+        self._luck = ("", 0.0)
+        """The incumbent, and by how much the readings that chose it add up too high."""
+
+    @property
+    def noise(self) -> dict[str, float]:
+        """The deviation of one reading, by metric."""
+        return {name: s.deviation for name, s in self.seen.metrics.items() if s.repeats}
+
+    @property
+    def score_noise(self) -> float:
+        return self.seen.scores[0].deviation
+
+    @property
+    def seed_matters(self) -> bool | None:
+        """Whether the seed sets any of the noise. `None` until the readings tell."""
+        seen = self.seen
+        if not seen.noisy:
+            return False if seen.repeats else None
+        return True if seen.paired_noise() else seen.reproducible
 
     def observe(self, key: str, reading: Reading) -> None:
-        if n := self.count(key):
-            before = self.estimate(key)
-            self._repeats += 1
-            for name in self.fitness.metrics:
-                square = (reading.metrics[name] - before[name]) ** 2 * n / (n + 1)
-                self._squares[name] = self._squares.get(name, 0.0) + square
-                self.noise[name] = math.sqrt(self._squares[name] / self._repeats)
-            gap = self.fitness(reading.metrics).value - self.fitness(before).value
-            self._score_squares += gap**2 * n / (n + 1)
-            self.score_noise = math.sqrt(self._score_squares / self._repeats)
-        self.readings.setdefault(key, []).append(reading)
+        """Learn from a usable reading."""
+        self.seen.add(key, reading)
 
     def settle(self, challenger: str, incumbent: str, status: Status) -> None:
-        pass
+        """Learn from the loop's final decision of a contest."""
+        kept, found = status is Status.KEPT, compare(self.seen, challenger, incumbent)
+        self.contests += 1
+        self._defences = 0 if kept else self._defences + 1
+        self.seen.incumbent = challenger if kept else incumbent
+        self.gained += found.lead if kept else 0.0
+        if status is Status.INCONCLUSIVE:
+            self._undecided[challenger] = self.count(challenger)
+        if not found.error:
+            return
+        lead, error = self._in_noise_units(found, incumbent)
+        if kept:
+            luck = self._prior.outlook(lead, error).luck * found.unit * (1 - found.incumbent_share)
+            self._luck = (challenger, _LUCK_REMOVED * max(0.0, luck) * self.count(challenger))
+        self._prior.add(challenger, lead, error)
 
     def opening(self, key: str, readings_left: int | None) -> Read | None:
-        wanted = 2 if readings_left is None or readings_left > 4 else 1
-        return self.recheck(key) if self.count(key) < wanted else None
+        """The next reading that an epoch's baseline or incumbent needs before trials start."""
+        seen, left = self.seen, _or_endless(readings_left)
+        if not self.count(key):
+            return self._next_read(key, next(iter(seen.tracks), key))
+        if not seen.noisy:
+            only_checks = len(self.fitness.checks) == len(self.fitness.metrics)
+            return None if seen.repeats or left < 6 or only_checks else self._next_read(key)
+        if seen.repeats < min(_OPENING_REPEATS, left // 6):
+            return self._next_read(key)
+        return None if seen.seed_reused or left < 24 else self.recheck(key)
 
     def step(
         self, challenger: str, incumbent: str, *, readings_left: int | None, idea_cost: float | None
     ) -> Read | Ruling:
-        if not (n := self.count(challenger)):
-            return self.recheck(challenger)
-        new, old = self.estimate(challenger), self.estimate(incumbent)
-        ours, theirs = self.fitness(new), self.fitness(old)
-        gain = (ours.value - theirs.value) or (ours.mean - theirs.mean)
-        error = self.score_noise * math.sqrt(1 / n + 1 / self.count(incumbent))
-        if ours.violation != theirs.violation:
-            nearer = ours.violation < theirs.violation
-            status = Status.KEPT if nearer else Status.REVERTED
-            reason = "nearer to the hard limits" if nearer else "breaks a hard limit"
-            return Ruling(status, reason, new, old, ours.feasible, nearer, not nearer)
-        if gain > 2.5 * error:
-            return Ruling(Status.KEPT, "better", new, old, ours.feasible)
-        if gain <= 0:
-            worse = gain < -2 * error
-            return Ruling(Status.REVERTED, "no better", new, old, ours.feasible, False, worse)
-        if n < 5 and readings_left != 0:
-            return self.recheck(min(challenger, incumbent, key=self.count))
-        return Ruling(Status.INCONCLUSIVE, "within the noise", new, old, ours.feasible)
+        """The next reading, or the ruling. `idea_cost` is what a proposal costs, in readings."""
+        seen, count = self.seen, self.count(challenger)
+        if not count:
+            return self._next_read(challenger, incumbent)
+        earlier = self._undecided.get(challenger, 0)
+        left = _or_endless(readings_left) if count < earlier + _MOST_READINGS else 0
+        found = compare(seen, challenger, incumbent)
+        side = judge_limits(seen, challenger, incumbent, can_read=left > 0)
+        price = price_of_reading(self._prior, idea_cost)
+        if side in (Side.OUTSIDE, Side.NEARER):
+            advice = Advice.KEEP if side is Side.NEARER else Advice.DROP
+        elif found.error:
+            advice = advise(self._prior, *self._in_noise_units(found, incumbent), price)
+        else:
+            advice = Advice.KEEP if found.lead > 0 else Advice.DROP
+        wins = advice is Advice.KEEP
+        if left and side is Side.APPROACHING:
+            return self._shared_read(challenger, incumbent)
+        if left and wins and (side is Side.UNSURE or (seen.noisy and count < 2)):
+            return self._shared_read(challenger, incumbent)
+        if left and not wins and found.error and side is not Side.OUTSIDE:
+            if self._may_be_lucky(incumbent, price, left):
+                return self._next_read(incumbent, challenger)
+            if advice is Advice.READ or self._too_early_to_drop(challenger, found, left):
+                if count > 1 and found.incumbent_share > _INCUMBENT_SHARE and seen.streak < 3:
+                    return self._next_read(incumbent, challenger)
+                return self._shared_read(challenger, incumbent)
+        if left >= 3 and not seen.noisy and (read := self._audit(challenger, incumbent, wins)):
+            return read
+        return self._ruling(challenger, found, side, wins)
 
     def estimate(self, key: str) -> dict[str, float]:
-        return mean_metrics(self.readings[key])
+        """The candidate's metrics as they stand: means, less outliers and what drift has staled."""
+        return weighted_metrics(level(self.seen, key)[0])
 
     def count(self, key: str) -> int:
-        return len(self.readings.get(key, ()))
+        track = self.seen.tracks.get(key)
+        return track.count if track else 0
 
     def feasible(self, key: str) -> bool:
-        return self.fitness(self.estimate(key)).feasible
+        """Whether no hard limit is broken by more than the noise."""
+        return not any(band.breaks(metric) for metric, band in bands(self.seen, key))
 
     def reaches(self, key: str, target: float) -> bool:
-        return self.fitness(self.estimate(key)).value - self.score_noise >= target
+        """Whether the score is so far above `target` that fresh readings will probably agree."""
+        seen = self.seen
+        samples = seen.tracks[key].samples
+        scores = [sample.scores[0] for sample in samples]
+        # Where readings vary and their scores do not, the points are at their cap.
+        steady = len(set(scores)) == 1 and (len(scores) > 5 or not seen.agree(*samples))
+        noise = 0.0 if steady else seen.scores[0].cautious
+        margin = noise * (0.8 + 1.5 / math.sqrt(len(scores)))
+        return self.fitness(self.estimate(key)).value - margin >= target - 1e-9
 
     def recheck(self, key: str) -> Read:
-        return Read(key, (self.seed * 7919 + self.count(key)) % 2**30)
+        """A reading that repeats the latest one, seed and all."""
+        return Read(key, self.seen.tracks[key].samples[-1].seed)
 
     def consistent(self, key: str, reading: Reading) -> bool:
-        known = self.estimate(key)
-        return all(
-            abs(reading.metrics[name] - known[name]) <= 6 * self.noise.get(name, 0.0)
-            for name in self.fitness.metrics
-        )
+        """Whether noise explains `reading`. If not, the ruler has changed."""
+        track = self.seen.tracks[key]
+        for name, scatter in self.seen.metrics.items():
+            values, value = track.values(name)[-8:], reading.metrics[name]
+            noise = max(
+                widened(scatter.deviation, scatter.repeats), (max(values) - min(values)) / 3
+            )
+            if value not in values and abs(value - average(values)) > 5 * noise:
+                return False
+        return True
+
+    def _in_noise_units(self, found: Comparison, incumbent: str) -> tuple[float, float]:
+        """The lead, less the winner's curse of the incumbent, and its error."""
+        lucky, luck = self._luck
+        # The cap ensures that whatever is kept also reads better.
+        curse = min(luck / self.count(incumbent), found.error / 2) if lucky == incumbent else 0.0
+        return (found.lead + curse) / found.unit, found.error / found.unit
+
+    def _may_be_lucky(self, incumbent: str, price: float, left: float) -> bool:
+        wanted = min(incumbent_readings(self._defences, price), 2 + self._defences)
+        return left > 10 and self.count(incumbent) < wanted
+
+    def _too_early_to_drop(self, challenger: str, found: Comparison, left: float) -> bool:
+        count = self.count(challenger)
+        if challenger in self._undecided:
+            return count < self._undecided[challenger] + 2
+        # Until a few pairs have been read, the seed may be what hides a gain.
+        unpaired = self.seen.differences[0].repeats < 3 and count < 4
+        return unpaired and found.lead > -_CLEAR * found.error and left > 12
+
+    def _audit(self, challenger: str, incumbent: str, wins: bool) -> Read | None:
+        """A repeat of the winner, while it is not yet clear that there is no noise."""
+        if wins:
+            key, due = challenger, self.count(challenger) < 2
+        else:
+            # A lucky incumbent would win every contest, and so never be repeated as a challenger.
+            key, due = incumbent, self._defences >= 4 ** max(1, self.count(incumbent) - 1)
+        repeats = self.seen.repeats
+        if not due or repeats >= 7 + self.contests // 25:
+            return None
+        metrics = self.seen.tracks[key].samples[-1].metrics
+        wanted = ties_wanted(self.fitness, metrics, self.contests)
+        return self._next_read(key) if repeats < wanted else None
+
+    def _shared_read(self, challenger: str, incumbent: str) -> Read:
+        """The challenger's next reading, once the incumbent has been read on that seed."""
+        read = self._next_read(challenger, incumbent)
+        return read if read.seed in self.seen.seeds else Read(incumbent, read.seed)
+
+    def _next_read(self, key: str, like: str | None = None) -> Read:
+        """A seed that is new to `key`: one of the latest of `like`, or else a fresh one."""
+        tracks, taken = self.seen.tracks, self.seen.seeds
+        used = tracks[key].by_seed() if key in tracks else {}
+        theirs = tracks[like].samples if like in tracks else []
+        if seeds := [sample.seed for sample in theirs if sample.seed not in used][-6:]:
+            # Taking turns stops the search from fitting itself to one seed.
+            return Read(key, seeds[self.contests % len(seeds)])
+        index = len(taken)
+        while (seed := selection_seed(self.seed, index)) in taken:
+            index += 1
+        return Read(key, seed)
+
+    def _ruling(self, challenger: str, found: Comparison, side: Side, wins: bool) -> Ruling:
+        ours, theirs = weighted_metrics(found.challenger), weighted_metrics(found.incumbent)
+        if side is Side.OUTSIDE:
+            broken = self.fitness(self.estimate(challenger)).broken
+            limits = [
+                f"{n} is {format_number(ours[n])}, and must be {b}" for n, b in broken.items()
+            ]
+            reason = f"it breaks a hard limit: {'; '.join(limits)}"
+            return Ruling(Status.REVERTED, reason, ours, theirs, False, clearly_worse=True)
+        feasible = self.feasible(challenger)
+        if side is Side.NEARER:
+            reason = "it meets the hard limits" if feasible else "it is nearer to the hard limits"
+            return Ruling(Status.KEPT, reason, ours, theirs, feasible, newly_feasible=True)
+        status, reason = _outcome(found, wins, self.count(challenger))
+        worse = found.lead < -_CLEAR * found.error
+        return Ruling(status, reason, ours, theirs, feasible, clearly_worse=worse)
+
+
+def _outcome(found: Comparison, wins: bool, readings: int) -> tuple[Status, str]:
+    if not found.error:
+        if found.lead == 0:
+            return Status.REVERTED, "it scores the same"
+        return (Status.KEPT, "it scores better") if wins else (Status.REVERTED, "it scores worse")
+    plural = "" if readings == 1 else "s"
+    facts = f"{found.lead:+.3g} ± {found.error:.2g} points, from {readings} reading{plural}"
+    if wins:
+        return Status.KEPT, f"it is better than noise explains ({facts})"
+    if found.lead > 0:
+        return Status.INCONCLUSIVE, f"it looks better, but noise hides the answer ({facts})"
+    clear = found.lead < -_CLEAR * found.error
+    return Status.REVERTED, f"it is {'worse' if clear else 'no better'} ({facts})"
+
+
+def _or_endless(readings_left: int | None) -> float:
+    return math.inf if readings_left is None else readings_left

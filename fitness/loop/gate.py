@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from fitness.core import events
 from fitness.core.candidate import Candidate, candidate_key
-from fitness.core.confirmation import held_out_gain
 from fitness.core.errors import BrokenEnvironment
 from fitness.core.goal import HeldOut
 from fitness.core.held_out import usable_held_out
+from fitness.core.intervals import held_out_gain
 from fitness.core.reading import CheckResult, mean_metrics
 from fitness.core.verdict import Gain
 from fitness.loop.session import Session, output_of, problem_of

@@ -1,0 +1,137 @@
+"""What repeated readings tell about an instrument: how they scatter, and whether they drift."""
+
+import math
+from collections import deque
+from collections.abc import Sequence
+from statistics import median
+
+from fitness.core.reading import average
+
+_MEMORY = 80
+"""Repeats remembered. Noise changes as candidates do, so old ones are forgotten."""
+_NEIGHBOURS = 5
+_MEDIAN_SQUARE = 0.455
+"""The median of a squared standard normal."""
+_OUTLIER = 3.0
+_DRIFT_RATES = (0.0, 0.003, 0.03, 0.3)
+"""Variance that the level gains with each reading of the run, in units of the noise's."""
+_DRIFT_PRIOR = (0.85, 0.1, 0.04, 0.01)
+_DRIFT_RETENTION = 0.995
+_PLAIN_DRIFT = 0.008
+
+
+class Scatter:
+    """The noise of one quantity, pooled over the candidates that were read more than once."""
+
+    def __init__(self) -> None:
+        self._surprises: deque[float] = deque(maxlen=_MEMORY)
+        self._ties: deque[bool] = deque(maxlen=_MEMORY)
+        self.deviation = 0.0
+        self.core = 0.0
+        """The deviation with outliers trimmed, which is what comparisons use."""
+
+    @property
+    def repeats(self) -> int:
+        return len(self._surprises)
+
+    @property
+    def coarse(self) -> bool:
+        """Whether repeats tie by chance."""
+        return any(self._ties)
+
+    def add(self, series: Sequence[float], tolerance: float = 0.0) -> None:
+        """Learn from the last of one candidate's values."""
+        *earlier, value = series[-_NEIGHBOURS - 1 :]
+        # The median of a few neighbours is moved by neither an outlier nor drift.
+        spread = math.sqrt(1 + (1 if len(earlier) < 3 else 1.3) / len(earlier))
+        surprise = abs(value - median(earlier)) / spread
+        if surprise > tolerance and not self.deviation:
+            # A long stretch without noise says little about the candidates that have some.
+            while self.repeats > 2:
+                self._surprises.pop()
+                self._ties.pop()
+        self._surprises.append(surprise if surprise > tolerance else 0.0)
+        self._ties.append(abs(value - earlier[-1]) <= tolerance)
+        self.deviation = self.core = _root_mean_square(self._surprises)
+        if self.repeats >= 8 and sum(self._ties) < self.repeats / 6:
+            # The allowance keeps a median that is low by chance from trimming normal readings.
+            typical = median(self._surprises) / math.sqrt(_MEDIAN_SQUARE) * (1 + 4 / self.repeats)
+            trimmed = _root_mean_square([min(s, _OUTLIER * typical) for s in self._surprises])
+            self.core = trimmed or self.deviation
+
+    @property
+    def cautious(self) -> float:
+        return widened(self.core, self.repeats)
+
+
+class Level:
+    """One candidate's level under each rate of drift: a bank of Kalman filters."""
+
+    def __init__(self, value: float, time: int) -> None:
+        self.means = [value] * len(_DRIFT_RATES)
+        self.variances = [1.0] * len(_DRIFT_RATES)
+        self.time = time
+
+
+class Drift:
+    """How fast readings go stale: the local level model, weighed over a few rates."""
+
+    def __init__(self) -> None:
+        self._evidence = [0.0] * len(_DRIFT_RATES)
+        self._weigh()
+
+    @property
+    def shows(self) -> bool:
+        return self.rate > _PLAIN_DRIFT
+
+    def add(self, level: Level, value: float, time: int, noise: float) -> None:
+        """Move `level` on to a new reading, and credit the rates that predicted it."""
+        for i, rate in enumerate(_DRIFT_RATES):
+            variance = level.variances[i] + rate * (time - level.time)
+            miss = value - level.means[i]
+            if noise:
+                # Student's t with 6 degrees of freedom, so that an outlier is not taken for drift.
+                z = min(abs(miss) / noise, 1e6) / math.sqrt(variance + 1)
+                fit = -0.5 * math.log(variance + 1) - 3.5 * math.log1p(z * z / 5)
+                self._evidence[i] = _DRIFT_RETENTION * self._evidence[i] + fit
+            level.means[i] += miss * variance / (variance + 1)
+            level.variances[i] = variance / (variance + 1)
+        level.time = time
+        self._weigh()
+
+    def _weigh(self) -> None:
+        top = max(self._evidence)
+        odds = [p * math.exp(e - top) for p, e in zip(_DRIFT_PRIOR, self._evidence, strict=True)]
+        self.rate = sum(o * r for o, r in zip(odds, _DRIFT_RATES, strict=True)) / sum(odds)
+
+
+def deviation(values: Sequence[float]) -> float:
+    """The sample standard deviation. One value, or identical ones, give exactly 0."""
+    mean = average(values)
+    return math.hypot(*(value - mean for value in values)) / math.sqrt(max(1, len(values) - 1))
+
+
+def widened(noise: float, repeats: int) -> float:
+    """`noise`, widened as Student's t would be while few repeats stand behind it."""
+    return noise * (1 + 2.4 / max(1, repeats))
+
+
+def trust(values: Sequence[float], noise: float) -> list[float]:
+    """A weight for each value: 1, or less for an outlier from the latest values."""
+    centre, reach = median(values[-9:]), 2.5 * noise
+    if not reach or len(values) < 3:
+        return [1.0] * len(values)
+    return [max(reach / max(reach, abs(value - centre)), 1e-6) ** 2 for value in values]
+
+
+def own_noise(values: Sequence[float], pooled: float) -> float:
+    """`pooled`, unless these values plainly scatter more than the other candidates' do."""
+    if len(values) < 2:
+        return pooled
+    centre = median(values)
+    own = median(abs(value - centre) for value in values) / math.sqrt(_MEDIAN_SQUARE)
+    return own if own > 1.8 * pooled else pooled
+
+
+def _root_mean_square(values: Sequence[float]) -> float:
+    return math.hypot(*values) / math.sqrt(len(values))

@@ -1,0 +1,20 @@
+"""The seeds that the harness gives to instruments. All lie in [0, 2**31)."""
+
+from hashlib import blake2b
+
+_HALF = 2**30
+
+
+def selection_seed(run_seed: int, index: int) -> int:
+    """A seed for readings that choose between candidates."""
+    return _spread(f"{run_seed}/{index}")
+
+
+def confirmation_seed(run_seed: int, best_key: str, index: int) -> int:
+    """A seed from the upper half of the range, which no choice has ever depended on."""
+    return _HALF + _spread(f"{run_seed}/{best_key}/{index}")
+
+
+def _spread(label: str) -> int:
+    # Neighbouring seeds would overlap in instruments that use `seed + i` for their i-th part.
+    return int.from_bytes(blake2b(label.encode(), digest_size=4).digest()) % _HALF
