@@ -13,7 +13,7 @@ from fitness.system.artifacts import save_artifacts
 from fitness.system.confinement import Confinement
 from fitness.system.repository.blobs import Blobs
 from fitness.system.repository.blueprint import Blueprint
-from fitness.system.repository.disk import SYMLINK, disk_errors, remove
+from fitness.system.repository.disk import SYMLINK, ancestors, disk_errors, remove
 from fitness.system.repository.entries import LINK, Entry
 from fitness.system.repository.outputs import Outputs
 from fitness.system.repository.path_kinds import SOURCE
@@ -59,9 +59,7 @@ class Checkouts:
                 yield MeasureSite(prepared, self.outputs, purpose)
             finally:
                 if held_out:
-                    with disk_errors("clear a held-out checkout"):
-                        prepared.checkout.sync(prepared.contents)
-                        prepared.history.discard()
+                    self._clear(prepared)
                 elif patterns := self._project.artifacts:
                     folder = prepared.local.folder
                     save_artifacts(folder, patterns, self._store, candidate, since=began)
@@ -95,6 +93,15 @@ class Checkouts:
 
     def close(self) -> None:
         self._pool.close()
+
+    def _clear(self, prepared: Prepared) -> None:
+        """Leave neither the held-out files, nor anything that a command made from them."""
+        held_out = self.blueprint.held_out
+        folders = {folder for path in held_out for folder in ancestors(path)}
+        gone = held_out | {folder for folder in folders if self._project.is_held_out(f"{folder}/")}
+        with disk_errors("clear a held-out checkout"):
+            prepared.history.discard()
+            prepared.checkout.sync({p: e for p, e in prepared.contents.items() if p not in gone})
 
     def _set_up(
         self, slot: Slot, purpose: str, changes: Mapping[str, File], substitutes: Mapping[str, File]
@@ -173,11 +180,11 @@ class Checkouts:
         )
 
     def _shadows(self, slot: Slot, changed: Mapping[str, File]) -> dict[Path, Path]:
-        """The user's sources that the candidate changes, each with a copy that no command can swap."""
+        """The user's sources that the candidate changes, each with a copy safe from commands."""
         root, folder = self._project.root, slot.folder / "shadows"
         remove(folder)
         folder.mkdir()
-        shadows = {}
+        shadows: dict[Path, Path] = {}
         for path in [path for path in changed if SOURCE.match(path)][:_MAX_SHADOWED]:
             places = (root / path, slot.checkout.tree / path)
             if all(place.is_file() and place.resolve() == place for place in places):

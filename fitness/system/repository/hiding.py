@@ -49,8 +49,8 @@ def _cover(paths: Iterable[Path], project: Project) -> Cover:
 
 def _holds_tools(folder: Path) -> bool:
     """Whether caches or temporary files lie below it. They must stay within reach."""
-    places = (Path.home(), tempfile.gettempdir(), *tool_caches())
-    return any(Path(place).resolve().is_relative_to(folder) for place in places)
+    places = (Path.home(), Path(tempfile.gettempdir()), *tool_caches())
+    return any(place.resolve().is_relative_to(folder) for place in places)
 
 
 def _worktrees(project: Project) -> set[Path]:

@@ -60,7 +60,7 @@ class Surveyor:
         self._goal = project.goal_path
         self._tracked: set[str] = set()
         self._wanted: set[str] = set()
-        self._want([*known, *_named_files(project)])
+        self._want([*known, *_named_files(project), self._goal])
 
     def survey(self) -> Survey:
         if self._project.in_git:
