@@ -60,8 +60,11 @@ class _Table:
             self.take(number, cells[:width], line)
             self.take(number, ["", *cells[width:]], line)
             self._remarks.add("Read as two rows that lack a line break between them", number)
+        elif cells == self._header:
+            self._close()
         elif _known_names(cells) >= 2 and not _has_status(cells):
             self._close()
+            self._remarks.add("Read as a new header", number)
             self._use_header(cells)
         elif self._open and self._completes(self._open[1], cells):
             self._open[1][-1:] = [f"{self._open[1][-1]} {cells[0]}", *cells[1:]]
@@ -158,7 +161,8 @@ def _find_header(lines: list[str], remarks: Remarks) -> tuple[str, int, list[str
     """The separator, the index of the first line of data, and the column names."""
     filled = (at for at, line in enumerate(lines) if not _DECORATION.fullmatch(line))
     top = list(islice(filled, _LINES_ABOVE_HEADER))
-    splits = [(at, mark, _split(lines[at], mark)) for at in top for mark in _SEPARATORS]
+    marks = "\t" if 2 * sum("\t" in lines[at] for at in top) > len(top) else _SEPARATORS
+    splits = [(at, mark, _split(lines[at], mark)) for at in top for mark in marks]
     splits = [split for split in splits if sum(map(bool, split[2])) > 1]
     if not splits:
         raise ConfigError(

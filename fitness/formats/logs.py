@@ -225,8 +225,9 @@ def _trials(sheet: Sheet, objective: _Objective, remarks: Remarks) -> Iterator[T
     others = [name for name in sheet.measurements if name != objective.column]
     metrics: dict[int, dict[str, float]] = {at: {objective.name: v} for at, v in values.items()}
     for name in others:
+        key = f"metric/{name}" if name == objective.name else name
         for at, value in sheet.numbers(name).values.items():
-            metrics.get(at, {}).setdefault(name, value)
+            metrics.get(at, {})[key] = value
     # As for any metric without anchors, points are the percent gain over the baseline.
     ruler = Metric(direction=objective.direction)
     in_points = bool(_custom(sheet, objective.column) or sheet.named("ruler"))

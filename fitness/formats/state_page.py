@@ -13,16 +13,17 @@ from fitness.core.memory import Memory
 from fitness.core.memory_text import signed
 from fitness.core.state import RunState
 from fitness.core.trial import Status, Trial
-from fitness.core.values import clip
 
 _MOST = 20
+_LONGEST_GOAL = 3_000
 
 
 def state_page(state: RunState, memory: Memory) -> str:
     kept = [trial for trial in state.trials if trial.status is Status.KEPT]
     dead = [t for t in state.trials if t.status in (Status.REVERTED, Status.FAILED)]
+    patterns = [p for p in memory.patterns() if p.count > 1 and not memory.is_recalled(p.latest)]
     sections = {
-        "Goal": [fenced(clip(state.rules.description, 2_000))] if state.rules.description else [],
+        "Goal": [_goal(state.rules.description)],
         "Where it stands": [_bullets(_standing(state)), _components(state)],
         "Rules": [_bullets(_rules(state))],
         "The best candidate": [_bullets(_candidate(state.best))],
@@ -32,7 +33,7 @@ def state_page(state: RunState, memory: Memory) -> str:
             _trials([t for t in state.trials if t.status is Status.INCONCLUSIVE])
         ],
         "Recurring failures": [
-            _bullets(f"{code(p.label)}: {p.count} times" for p in memory.patterns() if p.count > 1)
+            _bullets(f"{code(p.label)}: {p.count} times" for p in patterns[:_MOST])
         ],
         "Notes": [_bullets(code(note, 500) for note in state.notes)],
         "How to continue": [_bullets(_next_steps(state))],
@@ -42,6 +43,12 @@ def state_page(state: RunState, memory: Memory) -> str:
         if any(parts):
             blocks += [f"## {title}", *filter(None, parts)]
     return "\n\n".join(blocks) + "\n"
+
+
+def _goal(description: str) -> str:
+    """Up to where a GOAL.md begins, which the repository has anyway."""
+    text = description.partition("\n\n#")[0].strip()
+    return text and fenced(text[:_LONGEST_GOAL] + "…" * (len(text) > _LONGEST_GOAL))
 
 
 def _standing(state: RunState) -> Iterator[str]:
@@ -55,8 +62,8 @@ def _standing(state: RunState) -> Iterator[str]:
         yield f"Score: from {state.baseline.score:z.2f} to {state.best.score:z.2f}{target}"
     yield f"Instrument score: {state.instrument}"
     counts = Counter(trial.status for trial in state.trials)
-    tally = "".join(f", {counts[status]} {status}" for status in Status if counts[status])
-    yield f"Trials: {len(state.trials)}{tally}"
+    tally = ", ".join(f"{counts[status]} {status}" for status in Status if counts[status])
+    yield f"Trials: {tally or 'none yet'}"
 
 
 def _components(state: RunState) -> str:

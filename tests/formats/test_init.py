@@ -1,4 +1,5 @@
 import json
+import re
 import tomllib
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 
 from fitness.core.authority import Authority, Tier
 from fitness.core.errors import ConfigError
+from fitness.formats.goal_file import read_goal_file
 from fitness.formats.init import draft_goal_file
 
 GOAL = r"""<!-- # Goal: not this -->
@@ -87,7 +89,9 @@ def draft(files):
 
 
 def settings(files):
-    return tomllib.loads(draft(files).text)
+    text = draft(files).text
+    read_goal_file(Path("fitness.toml"), text)
+    return tomllib.loads(text)
 
 
 def tiers(found, *paths):
@@ -160,6 +164,11 @@ def test_split_mode_is_recorded_and_waits_for_references():
     assert tomllib.loads(result.text)["mode"] == "locked"
     assert 'mode = "split"' in result.text and "# [[instrument.references]]" in result.text
     assert any("split mode" in remark for remark in result.remarks)
+    Path("references/known_bad").mkdir(parents=True)
+    followed = re.sub(r"(?m)^# (?=\[\[|overlay|expect)", "", result.text).replace(
+        '"locked"', '"split"'
+    )
+    assert read_goal_file(Path("fitness.toml"), followed).goal().mode == "split"
 
 
 @pytest.mark.parametrize(
@@ -335,6 +344,6 @@ def test_any_damaged_goal_md_gives_a_valid_goal_file(edits):
         text = text[:at] + "".join(inserted) + text[at + removed :]
     result = draft({"GOAL.md": text})
     if result.has_signal:
-        tiers(tomllib.loads(result.text), "a.py")
+        read_goal_file(Path("fitness.toml"), result.text).authority.tier("a.py", is_file=True)
     else:
         assert result.remarks

@@ -101,6 +101,11 @@ def test_raw_newlines_and_stray_quotes_neither_add_nor_swallow_rows():
     assert "Joined to the row above: lines 5, 6, 7." in log.remarks
 
 
+def test_commas_in_a_description_are_no_separators():
+    log = read("loss\tdescription\n3\tstart\n2\tdepth, 4, keep, as before\n")
+    assert values(log) == [3, 2]
+
+
 def test_a_raw_newline_in_a_middle_column():
     log = read("idea\tloss\tstatus\nbaseline\t3\tkeep\nfirst half\nsecond half\t2\tkeep\n")
     assert [(t.action, t.metrics["loss"]) for t in log.trials][1] == ("first half second half", 2)
