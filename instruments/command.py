@@ -45,11 +45,12 @@ class CommandInstrument:
             return Reading(seed, error=str(problem), seconds=time.monotonic() - started)
         texts = [written] if written.strip() else [completed.stdout, completed.stderr]
         seconds = time.monotonic() - started
-        reading = self._reader.read(texts, fitness, seed, seconds, shown_output(completed))
+        output = shown_output(completed)
+        reading = self._reader.read(texts, fitness, seed, seconds, output)
         error = None if completed.ok else failure_reason(completed, timeout)
         if driven and 0 < len(reading.cases) < driven.requests:
             error = error or f"{len(reading.cases)} cases came from {driven.requests} requests"
-        feedback = shown_output(completed) if not completed.ok else reading.feedback
+        feedback = reading.feedback if completed.ok else output or reading.feedback
         if driven and driven.failures:
             feedback = clip("\n".join([*driven.failures, feedback]), MAX_FEEDBACK_CHARS)
         if error:

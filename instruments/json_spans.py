@@ -7,7 +7,7 @@ from bisect import bisect_right
 
 from fitness.core.limits import MAX_NESTING
 
-_OPENING = re.compile(r'\{\s{0,200}+"')
+_OPENING = re.compile(r'\{\s{0,200}+"[^"\n]{0,1000}+"')
 _DECODER = json.JSONDecoder(strict=False, parse_int=float)
 
 

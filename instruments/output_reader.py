@@ -19,12 +19,6 @@ _NAME = re.compile(r"[^\W\d]\S*(?: [^\s\d]\S*){0,4}")
 """A few words. `Epoch 7 loss` is not one, or every line of a log would be recorded."""
 
 
-def printed_numbers(output: str) -> dict[str, float]:
-    """Every named number near the end of `output`, for when no metric is declared yet."""
-    found = _undeclared(find_values(output).findings)
-    return {name: float(value) for name, value in found.items() if type(value) in (int, float)}
-
-
 class OutputReader:
     """Reads the output of one command, time after time."""
 
@@ -95,7 +89,7 @@ def _holds_cases(finding: Finding) -> bool:
     return isinstance(finding.value, dict | list)
 
 
-def _undeclared(findings: Sequence[Finding], declared: Sequence[str] = ()) -> dict[str, Any]:
+def _undeclared(findings: Sequence[Finding], declared: Sequence[str]) -> dict[str, Any]:
     """The reserved fields, and the numbers that are recorded without being scored."""
     taken = set(map(fold_name, declared))
     fields: dict[str, Any] = {}

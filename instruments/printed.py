@@ -59,7 +59,7 @@ def fold_name(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", name).casefold().strip())
 
 
-def find_values(output: str, wanted: Sequence[str] = ()) -> Printed:
+def find_values(output: str, wanted: Sequence[str]) -> Printed:
     """The values near the end of `output`, and those with a `wanted` name anywhere in it."""
     text = plain_text(output).replace("\r\n", "\n").replace("\r", "\n")
     spans = JsonSpans(text)

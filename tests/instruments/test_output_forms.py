@@ -8,7 +8,7 @@ from measuring_once import declaring
 
 from fitness.core.composite import Fitness
 from fitness.core.metric import Metric
-from fitness.instruments.output_reader import OutputReader, printed_numbers
+from fitness.instruments.output_reader import OutputReader
 
 
 def parse(text, *names, fitness=None, reader=None):
@@ -165,7 +165,6 @@ def test_other_numbers_are_recorded_and_cost_survives_a_failure():
         "memory": 3,
     }
     assert parse("cost_usd: 0.25\na: nan", "a").cost == 0.25
-    assert printed_numbers('{"p": {"q": 1}}\nTotal: 4 / 5') == {"p.q": 1, "Total": 4}
 
 
 @pytest.mark.parametrize("line", ["a: 5", "a: 5 " + "x" * 9000, "METRIC a=5", '{"a": 5}'], ids=len)
