@@ -173,6 +173,7 @@ class Runner:
             self.warn = view.warn
             journal.listeners.append(view.notify)
             held.callback(view.close)
+            view.notify(self.state.started, self.state)
         if options.store and self.session.edits_files:
             from fitness.api.publishing import Publisher
 
