@@ -23,7 +23,7 @@ def display(*renderables: object) -> None:
 
     console = Console(markup=False, highlight=False, emoji=False)
     for renderable in renderables:
-        console.print(renderable, soft_wrap=isinstance(renderable, str))
+        console.print(renderable, soft_wrap=isinstance(renderable, str), crop=False)
 
 
 def print_json(data: object) -> None:
