@@ -106,12 +106,15 @@ def _knows(word):
     return lambda c: (word in c["known"], f"ran 1 case\nexpected to know {word!r}")
 
 
+def checks_goal():
+    secret = {"secret_name": (lambda c: ("z" in c["known"], "secret output"), "other letters")}
+    return Goal(checks={"ant": _knows("a"), "bee": _knows("b")}, held_out=HeldOut(checks=secret))
+
+
 @cache
 def checks(*learned):
-    secret = {"secret_name": (lambda c: ("z" in c["known"], "secret output"), "other letters")}
-    goal = Goal(checks={"ant": _knows("a"), "bee": _knows("b")}, held_out=HeldOut(checks=secret))
     proposer = scripted(*((f"learn {letters}", {"known": letters}) for letters in learned))
-    return run(goal, proposer, {"known": ""})
+    return run(checks_goal(), proposer, {"known": ""})
 
 
 @cache

@@ -21,11 +21,11 @@ def compare(*runs: Run | str) -> pd.DataFrame:
     return comparison_frame(_states(runs))
 
 
-def plot_runs(*runs: Run | str) -> Figure:
-    """The runs' best-so-far curves, overlaid."""
+def plot_runs(*runs: Run | str, x: str = "evaluations") -> Figure:
+    """The runs' best-so-far curves, overlaid, by `evaluations`, `trials` or `time`."""
     from fitness.views import plots
 
-    return plots.plot_runs(_states(runs))
+    return plots.plot_runs(_states(runs), x)
 
 
 def _states(runs: Iterable[object]) -> list[RunState]:

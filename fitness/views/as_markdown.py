@@ -9,7 +9,7 @@ from fitness.views import document
 from fitness.views.document import Block, Words, filled, printable, toned
 
 # An underscore inside a word is no emphasis, and names such as size_kb are full of them.
-_MARKUP = re.compile(r"[\\`*\[\]<>|~$&]|(?<![^\W_])_|_(?![^\W_])|^[-+#=](?!\d)|(?<=\d)[.)](?= )")
+_MARKUP = re.compile(r"[\\`*\[\]<>|~$&]|(?<![^\W_])_|_(?![^\W_])|^[-+#=](?!\d)|(?<=\d)[.)](?= |$)")
 # GitHub links these, and notifies whoever is named, even after a backslash.
 _REFERENCE = re.compile(r"([@#])(?=\w)")
 

@@ -13,10 +13,15 @@ COLOURS = {
     "best": "#2f6fde",
     "kept": "#1a8a4a",
     "other": "#8b939e",
-    "inconclusive": "#d98e04",
     "failed": "#d6403a",
     "confirmed": "#d45fa6",
     "epoch": "#8e5bd0",
+}
+DOT_COLOURS = {
+    "kept": COLOURS["kept"],
+    "inconclusive": "#d98e04",
+    "reverted": COLOURS["other"],
+    "breaks a limit": COLOURS["failed"],
 }
 
 
@@ -24,6 +29,12 @@ class Dot(NamedTuple):
     position: int
     value: float
     trial: Trial
+
+    @property
+    def kind(self) -> str:
+        """Its key in `DOT_COLOURS`. A high score that broke a limit must not look overlooked."""
+        broke = self.trial.feasible is False and self.trial.status is not Status.KEPT
+        return "breaks a limit" if broke else self.trial.status.value
 
 
 class Level(NamedTuple):
@@ -93,15 +104,11 @@ def progress(state: RunState) -> Progress:
         value = wording.lead_value(fitness, trial)
         if trial.status in (Status.FAILED, Status.REJECTED):
             failures.append(position)
-        elif value is not None and trial.changed is Changed.TARGET:
+        elif value is not None and trial.changed is Changed.TARGET and trial.status in DOT_COLOURS:
             dots.append(Dot(position, value, trial))
     rising = not fitness.relative or fitness.metrics[fitness.relative].direction == "maximize"
     name, lines = wording.lead_name(fitness), list(stretches.values())
     return Progress(name, rising, len(positions), lines, dots, failures, _confirmed(state, rising))
-
-
-def dot_colour(trial: Trial) -> str:
-    return COLOURS.get(trial.status, COLOURS["other"])
 
 
 def _confirmed(state: RunState, rising: bool) -> Confirmed | None:

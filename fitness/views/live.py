@@ -38,12 +38,15 @@ class LiveView:
 
     def notify(self, event: events.AnyEvent, state: RunState) -> None:
         scene, screen = self._scene, self._open()
+        if scene.state is None:
+            for line in _introduction(state):
+                screen.write([line])
         was_confirming, scene.state = scene.confirming, state
         if isinstance(event, events.Measured):
             scene.confirming |= event.purpose == "confirm"
             if scene.confirming and not was_confirming and not screen.animated:
                 screen.write([Toned("Confirming the gain with fresh readings.", "dim")])
-        elif isinstance(event, events.Proposed):
+        elif isinstance(event, events.Proposed | events.Resumed):
             scene.confirming = False
         elif isinstance(event, events.Decided):
             self._decided(event, state, screen)
@@ -55,7 +58,8 @@ class LiveView:
         self._open().write([Toned(f"Warning: {one_line(text, 1000)}", "warn")], lasting=True)
 
     def close(self) -> None:
-        screen, self._screen = self._screen, None
+        # A warning may still come, from work that ends after the run.
+        screen, self._screen, self._animate = self._screen, None, False
         if screen:
             screen.close()
 
@@ -77,7 +81,16 @@ class LiveView:
         if self._animate and not screen.animated and state.elapsed >= scene.next_totals:
             scene.next_totals = state.elapsed + _SECONDS_BETWEEN_TOTALS
             totals = [f"best {pace.best_text(state)}", f"instrument {state.instrument.value:.0f}"]
-            screen.write([Toned(" · ".join(totals + pace.budgets(state, state.elapsed)), "dim")])
+            screen.write(
+                [
+                    Toned(
+                        " · ".join(
+                            [*totals, *pace.budgets(state), pace.clock(state, state.elapsed)]
+                        ),
+                        "dim",
+                    )
+                ]
+            )
 
 
 class _Scene:
@@ -243,16 +256,19 @@ class _Ticker:
                 pause = max(seconds, 50 * (time.thread_time() - began))
 
 
+def _introduction(state: RunState) -> list[Toned]:
+    if state.steps and state.rules.driven:
+        return []
+    title = f"{one_line(state.name)} (run {state.started.number})"
+    done = wording.count(len(state.trials), "trial")
+    first = f"Resuming {title} after {done}" if state.steps else f"Starting {title}"
+    signal = outcome.signal_text(state).splitlines() if state.check_only else []
+    return [Toned(first, "strong"), *(Toned(f"Signal: {line}") for line in signal)]
+
+
 def _announcement(event: events.AnyEvent, state: RunState) -> list[Toned]:
     """The lines for an event that is no trial."""
-    title = f"{one_line(state.name)} (run {state.started.number})"
     match event:
-        case events.Started():
-            signal = outcome.signal_text(state).splitlines() if state.check_only else []
-            return [Toned(f"Starting {title}", "strong"), *(Toned(f"Signal: {s}") for s in signal)]
-        case events.Resumed() if not state.rules.driven:
-            done = wording.count(len(state.trials), "trial")
-            return [Toned(f"Resuming {title} after {done}", "strong")]
         case events.Opened():
             return [Toned(_opening(state)), Toned(trials.line_header(state), "dim")]
         case events.Waited(reason=reason, seconds=seconds):
@@ -283,7 +299,7 @@ def _ending(state: RunState) -> str:
         wording.count(len(state.trials), "trial"),
         wording.spent_text(state, state.elapsed),
     )
-    return f"Stopped after {done} ({spent}). {one_line(wording.stop_text(state), 400)}"
+    return f"Stopped after {done} ({spent}): {one_line(wording.stop_text(state), 400)}"
 
 
 def _sparkline(state: RunState, width: int = 16) -> str:

@@ -41,7 +41,7 @@ def activity(state: RunState, now: float, confirming: bool = False) -> list[str]
     return lines or [idle]
 
 
-def budgets(state: RunState, elapsed: float) -> list[str]:
+def budgets(state: RunState) -> list[str]:
     """Each thing that is being used up, beside its limit."""
     limits = state.rules.limits
     parts = [f"trials {len(state.trials):,}" + _of(limits.trials)]
@@ -51,10 +51,12 @@ def budgets(state: RunState, elapsed: float) -> list[str]:
     if state.total_cost or limits.cost:
         budget = f"/{wording.money(limits.cost)}" if limits.cost else ""
         parts.append(wording.money(state.total_cost) + budget)
-    left = seconds_left(state, elapsed)
-    clock = f"{format_duration(round(elapsed))} so far"
-    parts.append(clock if left is None else f"{clock}, up to {format_duration(round(left))} left")
     return parts
+
+
+def clock(state: RunState, elapsed: float) -> str:
+    left, used = seconds_left(state, elapsed), f"{format_duration(round(elapsed))} so far"
+    return used if left is None else f"{used}, up to {format_duration(round(left))} left"
 
 
 def seconds_left(state: RunState, elapsed: float) -> float | None:
@@ -75,7 +77,8 @@ def seconds_left(state: RunState, elapsed: float) -> float | None:
 def pace_facts(state: RunState, now: float, confirming: bool = False) -> Facts:
     rows: list[tuple[str, Words]] = [
         ("Now", Toned("\n".join(activity(state, now, confirming)), "strong")),
-        ("Budget", " · ".join(budgets(state, state.elapsed + max(0.0, now - state.at)))),
+        ("Budget", " · ".join(budgets(state))),
+        ("Time", clock(state, state.elapsed + max(0.0, now - state.at))),
     ]
     return Facts(rows)
 

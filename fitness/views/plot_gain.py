@@ -1,5 +1,6 @@
 """Plots of where the gain came from, and of what it traded away."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -57,7 +58,7 @@ def waterfall_plot(state: RunState, most: int = 12) -> Figure:
     """The gain by action, and each action's gain by component, for the `most` largest keeps."""
     steps = contributions(state, require_count("most", most, at_least=1))
     by_component = len(state.fitness.shares) > 1
-    figure = canvas.new_figure((10, 1.9 + 0.34 * (len(steps) + 1)))
+    figure = canvas.new_figure((9, 1.7 + 0.4 * (len(steps) + 1)))
     grid = figure.subplots(1, 1 + by_component, sharey=True, squeeze=False)[0]
     start = level = state.baseline.score or 0.0
     for row, step in enumerate(steps):
@@ -65,12 +66,11 @@ def waterfall_plot(state: RunState, most: int = 12) -> Figure:
         _draw_step(grid[0], row, level, step.delta, colour)
         level += step.delta
     _draw_step(grid[0], len(steps), start, level - start, COLOURS["best"])
-    grid[0].set_yticks(
-        range(len(steps) + 1), [*(canvas.literal(s.label, 44) for s in steps), "all"]
-    )
+    labels = [textwrap.fill(canvas.literal(step.label, 64), 36) for step in steps]
+    grid[0].set_yticks(range(len(steps) + 1), [*labels, "all"])
     grid[0].invert_yaxis()
     grid[0].use_sticky_edges = False
-    grid[0].margins(x=0.16)
+    grid[0].margins(x=0.22)
     canvas.dress(grid[0], "gain (%)" if wording.gain_unit(state.fitness) else "score")
     canvas.title(grid[0], "Gain by action")
     if by_component:

@@ -14,7 +14,7 @@ from fitness.core.state import RunState
 from fitness.core.trial import Status
 from fitness.core.values import require_count
 from fitness.views import canvas, outcome, wording
-from fitness.views.curves import COLOURS, Dot, Progress, dot_colour, progress
+from fitness.views.curves import COLOURS, DOT_COLOURS, Dot, Progress, progress
 from fitness.views.trials import delta_text
 
 _LABEL_POINTS = 8
@@ -106,9 +106,8 @@ def _draw_progress(axes: Axes, curve: Progress) -> None:
             band: dict[str, Any] = {"color": COLOURS["best"], "alpha": 0.13, "lw": 0}
             axes.fill_between(positions, under, over, step="post", label="noise (±1 sd)", **band)
     axes.plot(0, curve.levels[0].value, "D", color=COLOURS["best"], ms=5, label="baseline")
-    for status in (Status.KEPT, Status.INCONCLUSIVE, Status.REVERTED):
-        dots = [dot for dot in curve.dots if dot.trial.status is status]
-        _draw_dots(axes, [dot for dot in dots if low <= dot.value <= high], status)
+    for kind in DOT_COLOURS:
+        _draw_dots(axes, [d for d in curve.dots if d.kind == kind and low <= d.value <= high], kind)
     for marker, edge, side in (("v", 0.012, -1), ("^", 0.988, 1)):
         limit = low if side < 0 else high
         beyond = [dot.position for dot in curve.dots if side * (dot.value - limit) > 0]
@@ -126,13 +125,13 @@ def _draw_progress(axes: Axes, curve: Progress) -> None:
     axes.ticklabel_format(axis="y", useOffset=False)
 
 
-def _draw_dots(axes: Axes, dots: Sequence[Dot], status: Status) -> None:
+def _draw_dots(axes: Axes, dots: Sequence[Dot], kind: str) -> None:
     if dots:
-        positions, values, trials = zip(*dots, strict=True)
+        positions, values, _ = zip(*dots, strict=True)
         look: dict[str, Any] = {"s": 16, "alpha": 0.6, "linewidths": 0}
-        if status is Status.KEPT:
+        if kind == Status.KEPT:
             look = {"s": 46, "edgecolors": "white", "zorder": 4}
-        axes.scatter(positions, values, color=dot_colour(trials[0]), label=status.value, **look)
+        axes.scatter(positions, values, color=DOT_COLOURS[kind], label=kind, **look)
 
 
 def _draw_rug(

@@ -5,10 +5,9 @@ from collections.abc import Iterator, Sequence
 from html import escape
 
 from fitness.core.state import RunState
-from fitness.core.trial import Status
 from fitness.core.values import one_line
 from fitness.views import wording
-from fitness.views.curves import COLOURS, Level, Progress, dot_colour, progress
+from fitness.views.curves import COLOURS, DOT_COLOURS, Level, Progress, progress
 from fitness.views.document import Picture
 
 _WIDTH, _LEFT, _RIGHT, _TOP, _BOTTOM = 860, 64, 16, 30, 36
@@ -49,16 +48,16 @@ class _Chart:
             yield f'<text {where} text-anchor="middle">{position:,.0f}</text>'
         name = wording.axis_name(f"{self._curve.name} by trial", self._curve.rising)
         yield f'<text y="14">{escape(name)}</text>'
-        legend = "".join(f'<tspan dx="14" fill="{c}">{label}</tspan>' for c, label in self._key())
+        legend = "".join(f'<tspan dx="10" fill="{c}">{label}</tspan>' for c, label in self._key())
         yield f'<text x="{_WIDTH - _RIGHT}" y="14" text-anchor="end">{legend}</text>'
 
     def trials(self) -> Iterator[str]:
         spots: dict[str, set[tuple[int, int]]] = {}
         grain = 1 if len(self._curve.dots) < 1000 else 4
-        for position, value, trial in self._curve.dots:
-            spot = (self._x(position) // grain * grain, self._y(value) // grain * grain)
-            if self._low <= value <= self._high:
-                spots.setdefault(dot_colour(trial), set()).add(spot)
+        for dot in self._curve.dots:
+            if self._low <= dot.value <= self._high:
+                spot = (self._x(dot.position) // grain * grain, self._y(dot.value) // grain * grain)
+                spots.setdefault(DOT_COLOURS[dot.kind], set()).add(spot)
         for colour, places in spots.items():
             path = "".join(f"M{x} {y}h0" for x, y in sorted(places))
             stroke = f'stroke="{colour}" stroke-width="6" stroke-linecap="round"'
@@ -102,18 +101,16 @@ class _Chart:
 
     def _key(self) -> list[tuple[str, str]]:
         curve = self._curve
-        statuses = {dot.trial.status for dot in curve.dots}
+        kinds = {dot.kind for dot in curve.dots}
         noisy = any(level.noise for level in curve.levels)
         entries = [
-            ("best", "━ best ± noise" if noisy else "━ best", True),
-            ("kept", "● kept", Status.KEPT in statuses),
-            ("other", "● reverted", Status.REVERTED in statuses),
-            ("inconclusive", "● inconclusive", Status.INCONCLUSIVE in statuses),
-            ("failed", "× failed", bool(curve.failures)),
-            ("confirmed", "■ confirmed (95%)", bool(curve.confirmed)),
-            ("epoch", "┆ new epoch", len(curve.stretches) > 1),
+            (COLOURS["best"], "━ best ± noise" if noisy else "━ best", True),
+            *((colour, f"● {kind}", kind in kinds) for kind, colour in DOT_COLOURS.items()),
+            (COLOURS["failed"], "× failed", bool(curve.failures)),
+            (COLOURS["confirmed"], "■ confirmed", bool(curve.confirmed)),
+            (COLOURS["epoch"], "┆ epoch", len(curve.stretches) > 1),
         ]
-        return [(COLOURS[colour], label) for colour, label, present in entries if present]
+        return [(colour, label) for colour, label, present in entries if present]
 
     def _stairs(self, stretch: Sequence[Level], deviations: int) -> list[str]:
         heights = {self._x(s.position): self._y(s.value + deviations * s.noise) for s in stretch}

@@ -28,7 +28,8 @@ def summary(state: RunState, memory: Memory | None, *, live: bool = False) -> Re
     """The final output and the status. `live` says that a process is still running it."""
     facts = outcome.facts(state)
     if live and not state.stop_reason:
-        facts = Facts([*facts.rows, *pace_facts(state, time.time()).rows])
+        lasting = (row for row in facts.rows if row[0] != "Spent")
+        facts = Facts([*lasting, *pace_facts(state, time.time()).rows])
     return as_rich(
         [
             *outcome.opening(state, live),

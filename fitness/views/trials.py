@@ -123,11 +123,12 @@ def _note(state: RunState, trial: Trial, checks: Mapping[str, CheckResult] | Non
         return one_line(trial.reason, 240)
     if trial.feasible is False:
         return "breaks a hard limit"
-    if not state.check_only:
-        return ""
-    if not checks:
-        return wording.last_line(trial.feedback)
-    return check_output(checks)
+    # A keep that gains no points was kept for something else, which the reason names.
+    level = trial.status is Status.KEPT and not (trial.delta and trial.delta > 0)
+    notes = [one_line(trial.reason, 240)] * level
+    if state.check_only:
+        notes.append(check_output(checks) if checks else wording.last_line(trial.feedback))
+    return " · ".join(filter(None, notes))
 
 
 def check_output(checks: Mapping[str, CheckResult]) -> str:

@@ -30,15 +30,15 @@ VERDICT_TONES: dict[Verdict, Tone] = {
 }
 _STOPS = {
     StopReason.TARGET: "the target was reached",
-    StopReason.PATIENCE: "too many trials in a row brought no progress",
+    StopReason.PATIENCE: "patience ran out after {patience} without progress",
     StopReason.TRIALS: "the budget of trials is used",
     StopReason.EVALUATIONS: "the budget of evaluations is used",
     StopReason.TIME: "the time is up",
-    StopReason.COST: "the money is spent",
-    StopReason.NO_PROPOSALS: "the optimizer has no more ideas",
+    StopReason.COST: "the cost reached its budget",
+    StopReason.NO_PROPOSALS: "no proposals are left",
     StopReason.REVIEW: "a person must review before it can go on",
-    StopReason.INTERRUPTED: "a person stopped it",
-    StopReason.BROKEN: "something that the run depends on does not work",
+    StopReason.INTERRUPTED: "it was interrupted",
+    StopReason.BROKEN: "something that it depends on is broken",
 }
 
 
@@ -172,7 +172,8 @@ def stop_text(state: RunState) -> str:
     ending = state.finished or state.paused
     if not ending:
         return ""
-    return f"{ending.stop_reason}: {ending.detail or _STOPS[ending.stop_reason]}"
+    meaning = _STOPS[ending.stop_reason].format(patience=count(state.patience_used, "trial"))
+    return f"{meaning} ({ending.detail})" if ending.detail else meaning
 
 
 def tally(trials: Sequence[Trial]) -> str:

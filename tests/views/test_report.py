@@ -1,0 +1,144 @@
+import copy
+import re
+from dataclasses import replace
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import pytest
+import view_scenarios as runs
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+from fitness import Goal, Status, Stop, optimize
+from fitness.core.state import RunState
+from fitness.memory.ledger import LedgerReader
+from fitness.views import document, frames, terminal
+from fitness.views.as_markdown import as_markdown
+from fitness.views.report import html_report, markdown_report, run_html
+from fitness.views.svg import progress_picture
+
+MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.attributes, self._text = [], set(), []
+        self.feed(re.sub("<style>.*?</style>", "", html, flags=re.S))
+        self.text = " ".join(" ".join(self._text).replace("\u2060", "").split())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.attributes |= {name for name, _ in attributes}
+
+    def handle_data(self, data):
+        self._text.append(data)
+
+
+def pages(state):
+    return Page(html_report(state, None)), Page(MARKDOWN.render(markdown_report(state, None)))
+
+
+def test_the_report_tells_the_night_in_order():
+    expected = [
+        "IMPROVED score 38.51 → 68.14, gain +29.63",
+        "nothing ran in a sandbox",
+        "Kept changes Trial 1 (+20.02): widen",
+        "-width = 8 +width = 32",
+        "What failed, and why",
+        "raises MemoryError 2 Trial 4 (go huger): MemoryError: cannot allocate 700 GB",
+        "Remaining gaps",
+        "error 0.06125 0.02 26.08",
+        "Next actions Approve or refuse 1 trial",
+        "Awaiting your review",
+        "Where time and money went",
+        "could have prevented 2 of 8 trials",
+    ]
+    for page in pages(runs.plain()):
+        assert re.search(".*".join(map(re.escape, expected)), page.text), page.text
+
+
+def test_only_the_repeat_of_a_crash_counts_as_preventable():
+    text = pages(runs.plain())[0].text
+    assert re.search(r"failed 2 \S+ \$1\.50.*which took \S+ and \$1\.00", text)
+
+
+def test_text_stays_text_and_nothing_is_loaded():
+    for page in (*pages(runs.hostile()), Page(run_html(runs.hostile()))):
+        assert "<script>alert(1)</script> [bold]x[/nope]" in page.text
+        assert not {"script", "img", "a", "link"} & set(page.tags)
+        assert not {"src", "href"} & page.attributes
+        assert "\x1b" not in page.text
+
+
+def test_a_pull_request_notifies_nobody():
+    prose = re.sub(r"(?ms)^(`{3,})\w+$.*?^\1$", "", markdown_report(runs.hostile(), None))
+    assert "all" in prose
+    assert "@all" not in prose
+
+
+@given(st.text("a1 _*`[]()<>|~$&#-+=.!\\\n:", min_size=1, max_size=12).filter(str.strip))
+def test_any_text_survives_markdown(text):
+    cases = {
+        "p": document.Paragraph(text),
+        "ul li": document.Bullets([text]),
+        "table thead tr th tbody tr td": document.Table(["h"], [[text]]),
+    }
+    for tags, block in cases.items():
+        page = Page(MARKDOWN.render(as_markdown([block])))
+        assert page.tags == tags.split()
+        assert page.text.endswith(" ".join(text.split()))
+
+
+def test_held_out_checks_appear_only_as_rates():
+    state = runs.SCENARIOS["checks_gamed"]()
+    for text in (html_report(state, None), markdown_report(state, None), run_html(state)):
+        assert "held out" in text
+        assert "secret" not in text
+
+
+@pytest.mark.parametrize("name", [name for name in runs.SCENARIOS if name != "idle"])
+def test_the_chart_is_valid_and_marks_each_kept_change(name):
+    state = runs.SCENARIOS[name]()
+    chart = ElementTree.fromstring(progress_picture(state).svg)
+    kept = [t for t in state.trials if t.status is Status.KEPT and t.changed == "target"]
+    assert len(chart.findall("{*}circle")) == len(kept)
+    assert len(chart.findall("{*}polyline")) == len(state.epochs)
+
+
+def test_a_huge_run_gives_a_bounded_report():
+    state = copy.copy(runs.noisy())
+    diff = "+a long line of a large change\n" * 3000
+    state.trials = [
+        replace(state.trials[n % 60], number=n + 1, diff=diff, action="x" * 5000)
+        for n in range(10_000)
+    ]
+    html, markdown = html_report(state, None), markdown_report(state, None)
+    assert len(html) < 2_000_000
+    assert len(markdown) < 65_536
+    assert "The diff is cut here" in html
+    assert "The diff is cut here" in markdown
+
+
+def test_every_view_can_be_drawn_after_every_event(tmp_path):
+    proposer = runs.scripted(
+        ("go huge", {"width": 600}),
+        ("favour size", {}, {"fitness": runs.QUALITY.reweighted({"size_kb": 9})}),
+        ("widen", {"width": 14}),
+    )
+    goal = Goal(runs.measure, runs.QUALITY, mode="open")
+    optimize(goal, proposer, start=runs.START, stop=Stop(trials=3), tracking=False, progress=False)
+    [ledger] = tmp_path.glob(".fitness/**/ledger*")
+    first, *rest = LedgerReader(ledger)
+    state, banners = RunState(first), []
+    for event in rest:
+        banners.append(Page(run_html(state)).text)
+        assert all("UNFINISHED" in page.text for page in pages(state))
+        assert frames.comparison_records([state])[0]["verdict"] is None
+        assert len(frames.trial_frame(state)) == len(state.trials)
+        terminal.summary(state, None, live=True)
+        terminal.comparison([state, runs.plain()])
+        state.apply(event)
+    assert "the baseline has not been read yet" in banners[0]
+    assert "not yet confirmed" in banners[-1]
