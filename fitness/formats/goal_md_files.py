@@ -12,7 +12,9 @@ from fitness.formats.project import Project
 _RECORDS = re.compile(
     r"(?i)(?:^|/)(?:goal\.md|iterations\.jsonl|history\.jsonl|[\w-]*results\.tsv)$"
 )
-_EVIDENCE = re.compile(r"(?i)fixture|ground.truth|golden|expected (?:out|res)|answer key|labell?ed")
+_EVIDENCE = re.compile(
+    r"(?i)fixture|ground.truth|golden|expected (?:out|res)|answer key|labell?ed (?:data|set)"
+)
 _MEASURES = re.compile(r"(?i)fitness function|scor(?:er|ing script)|instrument")
 _SCORER_NAME = re.compile(r"(?i)scor|eval|bench|measur|metric|check|grade|fitness")
 # What a cell says of a file, tried in this order.
@@ -24,6 +26,7 @@ _PERMISSIONS = {
     "frozen": r"^(?:no|n|never|append|read|locked|frozen|immutable|do not|don't|off)\b|^[❌✗✘🚫🔒]",
     "editable": r"^(?:yes|y|only|editable|mutable|edit|modify|create|can|may|open)\b|^[✅✓✔]",
 }
+_JUDGES = re.compile(r"(?i)\b(?:bench\w*|tests?|scenario|eval\w*)\b")
 _FORBIDS = re.compile(
     r"(?i)never|read.only|do not|don't|locked|frozen|immutable|append.only|contract"
 )
@@ -97,7 +100,8 @@ def _unbraced(path: str) -> list[str]:
 
 def _tier(role: str, permission: str | None) -> str:
     if permission is None:
-        return "frozen" if _FORBIDS.search(role) else "editable"
+        judges = _JUDGES.search(role) and not _MEASURES.match(role)
+        return "frozen" if judges or _FORBIDS.search(role) else "editable"
     found = (tier for tier, said in _PERMISSIONS.items() if re.search(said, permission, re.I))
     return next(found, "unclear")
 

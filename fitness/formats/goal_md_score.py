@@ -62,8 +62,10 @@ def read_score(
     section = under(blocks, SCORE_HEADINGS)
     formulas = [b.text for b in section if b.kind == "code" and b.language in ("", "text")]
     defined = [n for text in formulas for n in re.findall(r"(?m)^ *([A-Za-z_]\w*) *= ", text)]
-    documented = _documented_keys(section)
-    name = _printed_name([*defined[-1:], *_TOTALS], documented, project, plan)
+    source = "\n".join(map(project.text, project.scripts_in(plan.command)))
+    # An example of the output may be older than the scorer.
+    documented = [key for key in _documented_keys(section) if key in source or not source.strip()]
+    name = _printed_name([*defined[-1:], *_TOTALS], documented, source, plan)
     names = [name, *defined[-1:], "score"]
     stated = _target(conditions, prose(section), names)
     direction = _direction(blocks, names, stated)
@@ -102,13 +104,10 @@ def _documented_keys(section: Sequence[Block]) -> list[str]:
     return []
 
 
-def _printed_name(
-    likely: Sequence[str], documented: Sequence[str], project: Project, plan: Plan
-) -> str:
+def _printed_name(likely: Sequence[str], documented: Sequence[str], source: str, plan: Plan) -> str:
     """The name under which the command prints the total, from the example or from its source."""
     if name := next((name for name in likely if name in documented), None):
         return name
-    source = "\n".join(map(project.text, project.scripts_in(plan.command)))
     names = "|".join(likely)
     as_json = rf"""["']({names})\\?["'] *:"""
     as_text = rf"""(?:["'{{,]|METRIC|^) {{0,40}}({names}) *(?::|=[$%{{"'])"""
@@ -141,7 +140,10 @@ def _target(
     for pattern, candidates in patterns.items():
         for text in map(bare, candidates):
             found = re.search(pattern, text, re.IGNORECASE)
-            if found and not re.search(r"(?i)abort|revert|regress|fail", text):
+            alarm = re.search(
+                r"(?i)abort|revert|regress|fail", text[: found.start()] if found else ""
+            )
+            if found and not alarm:
                 how, value, most, percent = found.groups()
                 out_of = as_number(most) if most else 100.0 if percent else None
                 falls = re.search("<|≤|drops|falls", how) or not as_number(value)

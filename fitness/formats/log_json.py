@@ -13,6 +13,7 @@ from fitness.formats.vocabulary import (
     AFTER_COLUMNS,
     BEFORE_COLUMNS,
     DIRECTION_COLUMNS,
+    LESSON_COLUMNS,
     SCORE_COLUMNS,
     STATUS_COLUMNS,
     Direction,
@@ -27,6 +28,7 @@ _GAP = re.compile(r"(?:[\s,\[\]]++|(?://|#|```|~~~)[^\n]*+)*+")
 _LAST_COMMA = re.compile(r",(?= ?\}$)", re.MULTILINE)
 _MOST_BROKEN_LINES = 50
 _TOTALS = ("score", "total", "overall", "composite", "value")
+_NOTES = ("hypothesis", "error", *LESSON_COLUMNS)
 _NOT_TRIALS = ("config", "session", "init", "start", "end", "hook", "note", "meta", "summary")
 
 
@@ -59,7 +61,8 @@ def _under(config: Row, row: Row, metric: str) -> Row:
     cells = {name: text for name, text in row.cells.items() if fold(name) != "metric"}
     value = row.get("metric") or row.get(fold(metric), *SCORE_COLUMNS)
     cells = cells | {metric: value} if metric and value else row.cells
-    return Row(row.line, cells, metric, _direction(row) or config.direction, config.segment)
+    direction = (_direction(row) if metric else None) or config.direction
+    return Row(row.line, cells, metric, direction, config.segment)
 
 
 def _direction(row: Row) -> Direction | None:
@@ -95,15 +98,17 @@ def _cells(record: dict[str, Any], line: int) -> dict[str, str]:
     nested: dict[str, str] = {}
     for key, value in record.items():
         found = dict(_flat(value, "", line))
-        if not isinstance(value, dict):
+        if value is None and fold(key) in AFTER_COLUMNS:
+            cells[key] = "null"  # The column is the metric, even if it never has a value.
+        elif not isinstance(value, dict):
             cells |= {one_line(key, 100): text for text in found.values()}
         elif fold(key) in BEFORE_COLUMNS + AFTER_COLUMNS:
             if total := next((name for name in _TOTALS if name in found), None):
                 cells[key] = found.pop(total)
             prefix = "" if fold(key) in AFTER_COLUMNS else "before "
             nested |= {prefix + name: text for name, text in found.items()}
-        elif key == "asi":  # The agent's own notes: pi measured none of the numbers in them.
-            nested |= {name: value[name] for name in found if isinstance(value.get(name), str)}
+        elif key == "asi":  # The agent's own notes, under keys that it invents as it goes.
+            nested |= {name: text for name, text in found.items() if fold(name) in _NOTES}
         else:
             prefix = "" if key == "metrics" else f"{one_line(key, 100)}."
             nested |= {prefix + name: text for name, text in found.items()}

@@ -53,14 +53,17 @@ def choose_metric(votes: Mapping[str, Votes]) -> tuple[str, str]:
     names = list(votes)
     if len(names) == 1:
         return names[0], "the only column of measurements"
-    worth = {name: votes[name].fit + _WORTH_OF_A_NAME[prominence(name)] for name in names}
+    rank = {name: prominence(name) for name in names}
+    if not any(rank.values()):
+        rank[names[0]] = 1  # Where there are only times and sizes, one of them is the point.
+    worth = {name: votes[name].fit + _WORTH_OF_A_NAME[rank[name]] for name in names}
     ranked = sorted(names, key=worth.__getitem__, reverse=True)
     best, second = ranked[:2]
-    named_best = all(prominence(best) > prominence(name) for name in ranked[1:])
+    named_best = all(rank[best] > rank[name] for name in ranked[1:])
     if worth[best] - worth[second] >= _CLEAR_LEAD and (named_best or votes[best].fit >= 0.5):
         return best, "by its name" if named_best else "it explains best what was kept"
     # An autoresearch log has its objective first, ahead of related columns that move with it.
-    first = next((name for name in names if prominence(name)), best)
+    first = next((name for name in names if rank[name]), best)
     if votes[first].fit >= 0.6 and worth[best] - worth[first] < 0.05:
         return first, "the first column that explains what was kept"
     listed = ", ".join(map(repr, ranked[:12]))

@@ -27,6 +27,7 @@ _DECISIVE = (Outcome.KEPT, Outcome.REVERTED, Outcome.CRASHED)
 _CRASH_TALK = re.compile(
     r"\b(?:crashed|crash(?! \w)|oom|out of memory|timed out|nan loss)\b", re.IGNORECASE
 )
+_BLANKS = ("", "na", "nan", "null", "none")
 _NINES = re.compile(r"-?9{2,}(?:\.9*0*)?")
 
 
@@ -133,7 +134,8 @@ class Sheet:
         ran = [
             text
             for at, text in self.texts[name].items()
-            if self.outcomes[at] is not Outcome.CRASHED and fold(text) not in ("", "na", "nan")
+            if self.outcomes[at] is not Outcome.CRASHED and fold(text) not in _BLANKS
+            if not outcome_of(text)
         ]
         return 2 * sum(map(is_numeral, ran)) >= len(ran)
 

@@ -159,6 +159,12 @@ def test_a_file_map_in_bullets():
     assert tiers(found, "lib/b.js", "lib/c.js") == [Tier.EDITABLE, Tier.FROZEN]
 
 
+def test_a_file_map_without_permissions_freezes_what_judges():
+    rows = "| `a.ts` | Routes |\n| `load.js` | Load scenario |\n| `b.json` | Never overwrite |"
+    found = settings(goal(f"## File Map\n| File | Role |\n|-|-|\n{rows}"))
+    assert found["files"]["editable"] == ["a.ts"]
+
+
 def test_split_mode_is_recorded_and_waits_for_references():
     result = draft({"GOAL.md": GOAL.replace("**Open**", "**Split**")})
     assert tomllib.loads(result.text)["mode"] == "locked"
@@ -219,6 +225,11 @@ def test_commands(block, command):
 def test_the_total_is_named_as_the_scorer_prints_it():
     script = 'print(json.dumps({"total": total, "parts": {"a": {"score": 1, "max": 2}}}))'
     assert list(settings(goal() | {"score.py": script})["metrics"]) == ["total"]
+
+
+def test_components_that_the_scorer_does_not_print_are_no_metrics():
+    found = settings({"GOAL.md": GOAL, "scripts/score.sh": "echo 47"})
+    assert found["metrics"] == {"score": {"worst": 0, "best": 120}}
 
 
 def test_guards_become_the_floor_unless_they_cannot_fail():

@@ -209,6 +209,18 @@ def test_the_metric_is_the_column_that_explains_the_decisions():
     assert (log.metric, log.direction) == ("yield", "maximize")
 
 
+@pytest.mark.parametrize(
+    ("text", "metric"),
+    [
+        ("load_time_ms\tmemory_mb\tstatus\n7.2\t0\tkeep\n", "load_time_ms"),
+        ("loss\tstatus\n" + "FAIL\tdiscard\n" * 3 + "2\tkeep\n", "loss"),
+        (lines({"before": None, "after": None, "action": "baseline"}), "score"),
+    ],
+)
+def test_the_metric_of_a_log_that_has_hardly_begun(text, metric):
+    assert read(text).metric == metric
+
+
 def test_two_likely_metrics_are_asked_about():
     text = table([["recall@10", "latency (µs)", "status"], [0.5, 9, "keep"], [0.6, 8, "keep"]])
     with pytest.raises(ConfigError, match=r"recall@10.*latency.*--metric"):
