@@ -67,12 +67,12 @@ def rank_actions(brief: Brief) -> list[RankedAction]:
 
 
 def _by_action(actions: Sequence[Action], trials: Iterable[Trial]) -> dict[str, list[Trial]]:
-    groups: dict[str, list[Trial]] = {action.name.casefold(): [] for action in actions}
+    groups: dict[str, list[Trial]] = {action.name.strip().casefold(): [] for action in actions}
     for trial in trials:
         group = groups.get(trial.action.casefold())
         if group is not None and trial.number and trial.status is not Status.PENDING:
             group.append(trial)
-    return {action.name: groups[action.name.casefold()] for action in actions}
+    return {action.name: groups[action.name.strip().casefold()] for action in actions}
 
 
 def _stated(brief: Brief, action: Action) -> float:

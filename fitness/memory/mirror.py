@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
+from weakref import WeakValueDictionary
 
 from fitness.core.events import AnyEvent
 from fitness.core.state import RunState
@@ -14,20 +16,14 @@ PATIENCE_SECONDS = 5.0
 _PATIENCE_IN_AN_OUTAGE = 2.0
 _RESTARTS = 3
 
-_outages: set[tuple[str, str]] = set()
-"""The stores and URIs about which the user has been warned since their last session ended."""
-
 
 class Messenger:
     """Passes a courier's news on to the user: each notice once, and one warning for an outage."""
 
-    def __init__(self, store: Store, uri: str, warn: Callable[[str], None], loss: str = "") -> None:
-        self._outage, self._warn, self._loss = (str(store.root), uri), warn, loss
+    def __init__(self, uri: str, warn: Callable[[str], None]) -> None:
+        self._uri, self._warn = uri, warn
         self._notices: set[str] = set()
-
-    @property
-    def has_warned(self) -> bool:
-        return self._outage in _outages
+        self.has_warned = False
 
     def hear(self, reply: dict[str, str]) -> None:
         if "failure" in reply:
@@ -42,26 +38,32 @@ class Messenger:
 
     def fail(self, cause: str) -> None:
         if not self.has_warned:
-            _outages.add(self._outage)
+            self.has_warned = True
             self._warn(
-                f"MLflow at {public_uri(self._outage[1])} is unavailable ({cause}). {self._loss}"
-                "Every trial is safe in the ledger, and what MLflow misses is sent when it is "
-                "back, with the next run or `fitness ui`."
+                f"MLflow at {public_uri(self._uri)} is unavailable ({cause}), so nothing new is "
+                "recalled from it. Every trial is safe in the ledger, and is sent once MLflow is "
+                "back: during this run, with the next, or by `fitness ui`."
             )
 
-    def forget_outage(self) -> None:
-        _outages.discard(self._outage)
+
+_sessions: WeakValueDictionary[tuple[Path, str], Messenger] = WeakValueDictionary()
+
+
+def messenger_of(store: Store, name: str, uri: str, warn: Callable[[str], None]) -> Messenger:
+    """That of the goal's open mirror, if it has one, so that an outage is told once."""
+    return _sessions.get((store.root, name)) or Messenger(uri, warn)
 
 
 class Mirror:
-    """Mirrors one session of a run. A courier reads the ledger by itself, so events cost nothing."""
+    """Mirrors one session of a run. A courier reads the ledger, so events cost nothing here."""
 
     def __init__(
         self, store: Store, name: str, number: int, *, warn: Callable[[str], None]
     ) -> None:
         self._store, self._folder = store, store.run_folder(name, number)
         self._uri = tracking_uri(store)
-        self._messenger = Messenger(store, self._uri, warn)
+        self._session = (store.root, name)
+        self._messenger = _sessions[self._session] = Messenger(self._uri, warn)
         self._courier: Courier | None = None
         self._begun = False
         self._restarts_left = _RESTARTS
@@ -81,13 +83,11 @@ class Mirror:
     def close(self, wait: bool = True) -> None:
         """Return once MLflow has everything, or has gone silent. What is left arrives later."""
         courier, self._courier = self._courier, None
-        try:
-            if courier and wait:
-                self._finish(courier)
-        finally:
-            self._messenger.forget_outage()
-            if courier and not wait:
-                courier.end()
+        _sessions.pop(self._session, None)
+        if courier and wait:
+            self._finish(courier)
+        elif courier:
+            courier.end()
 
     def _start(self) -> None:
         try:
@@ -122,7 +122,6 @@ def sync(store: Store, warn: Callable[[str], None]) -> None:
     """Send MLflow whatever it lacks of the store's tracked runs. Live runs send their own."""
     uri = tracking_uri(store)
     if undelivered(store, uri):
-        messenger = Messenger(store, uri, warn)
+        messenger = Messenger(uri, warn)
         root = str(store.root)
         messenger.conclude(run_job("sync", uri, PATIENCE_SECONDS, messenger.hear, store=root))
-        messenger.forget_outage()

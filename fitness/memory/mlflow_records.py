@@ -73,7 +73,7 @@ def _plain_key(name: str) -> str:
     spelled = name.replace("@", "_at_").replace("%", "pct")
     parts = re.sub(r"[^\w ./:-]", "_", re.sub(r"[()\[\]]", "", spelled))[:_KEY_CHARS].split("/")
     # A key must also be a harmless path.
-    return "/".join(re.sub(r"^\.+", "_", part).strip() or "_" for part in parts)[:_KEY_CHARS]
+    return "/".join(re.sub(r"^\.+", "_", part.strip()) or "_" for part in parts)[:_KEY_CHARS]
 
 
 def _points(values: Mapping[str, float | None], at: float, step: int = 0) -> list[Point]:
@@ -101,7 +101,7 @@ def trial_points(trial: Trial, at: float) -> list[Point]:
 
 
 def closing_points(state: RunState) -> list[Point]:
-    """The totals of a session and, once the run has finished, its confirmed and held-out results."""
+    """The totals so far and, once the run has finished, its confirmed and held-out results."""
     count = len(state.trials)
     values: dict[str, float | None] = {
         "run/trials": count,

@@ -1,6 +1,5 @@
 """One run's copy in MLflow. Every write is safe to repeat, and to be killed in."""
 
-import os
 import time
 from functools import cached_property
 from itertools import islice
@@ -32,7 +31,7 @@ class Replica:
     """Starts by looking at what has arrived. After any error, make a new one."""
 
     def __init__(self, tracker: Tracker, folder: Path) -> None:
-        self._tracker, self._folder, self._env = tracker, folder, dict(os.environ)
+        self._tracker, self._folder = tracker, folder
         self._reader = LedgerReader(folder / LEDGER)
         self._state = RunState.replay(islice(self._reader, 1))
         self._experiment = tracker.experiment(self._state.name)
@@ -62,7 +61,7 @@ class Replica:
         self._catch_up()
         self._send_memory()
         summary = Memory(state.trials, (), state.baseline).markdown()
-        client.log_text(self._id, scrubbed(summary, self._env), "memory.md")
+        client.log_text(self._id, scrubbed(summary), "memory.md")
         link = self._send_reports()
         closing = records.closing_points(state)
         self._tracker.log(self._id, closing, records.parent_params(state))
@@ -151,7 +150,7 @@ class Replica:
                 self._send_child(child)
 
     def _record(self, number: int) -> ChildRecord:
-        trial = scrubbed(self._state.trial(number), self._env)
+        trial = scrubbed(self._state.trial(number))
         start, end = self._state.proposals[number].at, self._decided_at[number]
         return records.child_record(trial, self._id, start, end)
 
@@ -173,7 +172,7 @@ class Replica:
 
     def _set_tags(self, tags: dict[str, str]) -> None:
         """Send those that have changed. An empty one is removed."""
-        tags = scrubbed(tags, self._env)
+        tags = scrubbed(tags)
         changed = {key: value for key, value in tags.items() if value != self._tags.get(key, "")}
         if filled := {key: value for key, value in changed.items() if value}:
             self._tracker.log(self._id, tags=filled)
@@ -184,7 +183,7 @@ class Replica:
     def _send_memory(self) -> None:
         if self._memory_lines == self._reader.lines:
             return
-        text = encode_memory(recollect(self._state), self._env)
+        text = encode_memory(recollect(self._state))
         if (version := digest(text)) != self._tags.get(MEMORY_VERSION):
             self._tracker.client.log_text(self._id, text, MEMORY_FILE)
             self._set_tags({MEMORY_VERSION: version})
@@ -199,7 +198,7 @@ class Replica:
         written = [name for name in _REPORTS if (self._folder / name).exists()]
         for name in written:
             text = (self._folder / name).read_text(encoding="utf-8", errors="replace")
-            self._tracker.client.log_text(self._id, scrubbed(text, self._env), name)
+            self._tracker.client.log_text(self._id, scrubbed(text), name)
         page = f"#/experiments/{self._experiment.experiment_id}/runs/{self._id}/artifacts"
         return f"{page}/{written[0]}" if written else None
 

@@ -39,10 +39,9 @@ def recalled_for(store: Store, name: str, number: int) -> list[Trial]:
 
 def _fetch(store: Store, name: str, uri: str, warn: Warn) -> None:
     from fitness.memory.courier import run_job
-    from fitness.memory.mirror import Messenger
+    from fitness.memory.mirror import messenger_of
 
-    messenger = Messenger(store, uri, warn, "This run starts without what it holds. ")
-    messenger.forget_outage()
+    messenger = messenger_of(store, name, uri, warn)
     known = [started.run for started in _starts(store, name).values() if started]
     where = {"store": str(store.root), "name": name, "folder": str(_cache(store, name))}
     try:

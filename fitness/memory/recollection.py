@@ -1,7 +1,7 @@
 """What one run hands on to later ones: a bounded choice of its trials, free of held-out results."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import fields, replace
 from itertools import chain, islice, zip_longest
 from typing import Any, TypeVar
@@ -40,11 +40,11 @@ def recollect(state: RunState) -> list[Trial]:
     return [_shortened(trial) for trial in (opened[-1].baseline, *trials)]
 
 
-def encode_memory(trials: Sequence[Trial], env: Mapping[str, str]) -> str:
+def encode_memory(trials: Sequence[Trial]) -> str:
     """A line of JSON for each trial, for as many as fit."""
     lines, room = [], MOST_BYTES
     for trial in trials:
-        line = json.dumps(scrubbed(trial, env).to_record()) + "\n"
+        line = json.dumps(scrubbed(trial).to_record()) + "\n"
         if len(line) <= room:
             lines.append(line)
             room -= len(line)
@@ -61,17 +61,17 @@ def decode_memory(content: bytes) -> list[Trial]:
         raise ValueError(str(error)) from None
 
 
-def scrubbed(value: T, env: Mapping[str, str]) -> T:
-    """`value` without the secrets of `env`, or characters that a database refuses."""
+def scrubbed(value: T) -> T:
+    """`value` without secrets, or characters that a database refuses."""
     clean: Any = value
     if type(value) is str:
-        clean = mask_secrets(value, env).replace("\0", " ").encode(errors="replace").decode()
+        clean = mask_secrets(value).replace("\0", " ").encode(errors="replace").decode()
     elif isinstance(value, Trial):
-        clean = Trial(*(scrubbed(getattr(value, name), env) for name in _FIELDS))
+        clean = Trial(*(scrubbed(getattr(value, name)) for name in _FIELDS))
     elif isinstance(value, dict):
-        clean = {scrubbed(key, env): scrubbed(item, env) for key, item in value.items()}
+        clean = {scrubbed(key): scrubbed(item) for key, item in value.items()}
     elif type(value) in (list, tuple, set):
-        clean = type(clean)(scrubbed(item, env) for item in clean)
+        clean = type(clean)(scrubbed(item) for item in clean)
     return clean  # type: ignore[no-any-return]
 
 

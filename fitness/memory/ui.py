@@ -77,7 +77,7 @@ def _prepare(store: Store, name: str, uri: str, warn: Callable[[str], None]) -> 
         remedy = "Delete it, and it is rebuilt from the ledgers." if is_ours else "Check the URI."
         cause = found.get("failure", "it does not answer")
         raise BrokenEnvironment(f"MLflow at {public_uri(uri)} is unavailable ({cause}). {remedy}")
-    Messenger(store, uri, warn).hear(found)
+    Messenger(uri, warn).hear(found)
     sync(store, warn)
     return found["experiment"]
 

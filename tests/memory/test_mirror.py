@@ -1,0 +1,269 @@
+import os
+import shutil
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import psutil
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from mlflow_rig import assert_exactly_once, client_of, eventually, has_ended, mirrored
+from scripted_ledger import ScriptedRun
+
+from fitness import Fitness, Metric
+from fitness.core import events
+from fitness.core.candidate import File
+from fitness.memory.mirror import sync
+from fitness.memory.mlflow_records import keyed
+from fitness.memory.store import Store
+from fitness.memory.tracking import tracking_uri, undelivered, user_tracking_uri
+
+
+def arrived(run):
+    assert run.warnings == []
+    return assert_exactly_once(tracking_uri(run.store), run.state)
+
+
+def artifacts(run, mlflow_run):
+    listed = client_of(tracking_uri(run.store)).list_artifacts(mlflow_run.info.run_id)
+    return {file.path for file in listed}
+
+
+def curve(run, parent, key):
+    history = client_of(tracking_uri(run.store)).get_metric_history(parent.info.run_id, key)
+    return sorted((point.step, round(point.value, 6)) for point in history)
+
+
+def everything_in_mlflow(store):
+    paths = [store.root / "mlflow.db", *(store.root / "mlartifacts").rglob("*")]
+    return b"".join(path.read_bytes() for path in paths if path.is_file())
+
+
+def script(code):
+    env = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[1])}
+    code = f"from scripted_ledger import ScriptedRun\n{code}"
+    return psutil.Popen([sys.executable, "-c", code], env=env, stdout=subprocess.PIPE, text=True)
+
+
+def test_the_layout():
+    run = ScriptedRun()
+    run.trial(0.5, "halve it", candidate={"rate": 0.1}, diff="-rate = 1\n+rate = 0.1")
+    run.trial(0.2)
+    run.trial(None, candidate={"model.py": File("100644", "ab" * 20)}, diff="+boom")
+    run.record(events.Learned, number=1, lesson="small steps work")
+    parent, (kept, _, failed) = arrived(run.finish())
+
+    assert (parent.info.status, parent.data.tags["fitness.kind"]) == ("FINISHED", "optimization")
+    assert parent.data.tags["fitness.verdict"] == "IMPROVED"
+    assert curve(run, parent, "best/score") == [(0, 0), (1, 50), (2, 50), (3, 50)]
+    assert curve(run, parent, "trial/score") == [(1, 50), (2, 20)]
+    steps = {"best/error", "instrument/score", "instrument/evidence", "instrument/reliability"}
+    assert steps | {"gain/low"} <= parent.data.metrics.keys()
+    assert "gain/high" not in parent.data.metrics  # It is infinite, which MLflow would misstate.
+    assert artifacts(run, parent) == {"report.html", "report.md", "memory.jsonl", "memory.md"}
+
+    assert kept.data.params == {"rate": "0.1"}
+    assert kept.data.metrics == {
+        **{"score": 50, "delta": 50, "instrument/score": 90},
+        **{"delta/error": 37.5, "delta/size": 12.5, "metric/error": 0.5, "metric/size": 50},
+    }
+    tags = kept.data.tags
+    assert (tags["fitness.kind"], tags["fitness.action"]) == ("trial", "halve it")
+    assert tags["fitness.lesson"] == "small steps work"
+    assert "+rate = 0.1" in tags["mlflow.note.content"]
+    assert (failed.info.status, "score" in failed.data.metrics) == ("FAILED", False)
+    assert artifacts(run, failed) == {"diff.txt"}
+    assert os.listdir() == [".fitness"]
+
+
+def test_rows_written_in_bulk_are_those_that_the_client_writes():
+    run = ScriptedRun()
+    run.trial(0.5)
+    run.trial(0.6, diff="+a line\n" * 1000)  # Its file can go only through the client.
+    _, children = arrived(run.finish())
+    varying = {"run_uuid", "name", "start_time", "end_time", "timestamp", "value", "artifact_uri"}
+    with closing(sqlite3.connect(".fitness/mlflow.db")) as database:
+        database.row_factory = sqlite3.Row
+        for table in ("runs", "tags", "params", "metrics", "latest_metrics"):
+            bulk, usual = (
+                {
+                    frozenset(item for item in dict(row).items() if item[0] not in varying)
+                    for row in database.execute(f"SELECT * FROM {table} WHERE run_uuid = ?", [at])
+                }
+                for at in (child.info.run_id for child in children)
+            )
+            assert bulk == usual != set()
+    assert len({c.info.artifact_uri.replace(c.info.run_id, "") for c in children}) == 1
+
+
+def test_a_burst_of_trials_has_arrived_when_close_returns():
+    arrived(ScriptedRun().trials(1600).finish())
+
+
+def test_resuming_adds_to_the_same_parent_even_after_the_end():
+    run = ScriptedRun().trials(2).pause()
+    assert arrived(run)[0].info.status == "KILLED"
+    run.resume().record(events.Learned, number=2, lesson="a late lesson")
+    parent, children = arrived(run.trials(1).finish())
+    assert children[1].data.tags["fitness.lesson"] == "a late lesson"
+    assert parent.data.tags["fitness.verdict"] == "IMPROVED"
+    parent, _ = arrived(run.resume().trials(1).pause())
+    assert "fitness.verdict" not in parent.data.tags
+    assert [step for step, _ in curve(run, parent, "best/score")] == [0, 1, 2, 3, 4]
+
+
+def test_nothing_is_sent_before_the_baseline_is_read():
+    run = ScriptedRun(opens=False)
+    run.record(events.Noted, text="hello")
+    run.mirror.close()
+    sync(run.store, run.warnings.append)
+    assert not Path(".fitness/mlflow.db").exists()
+
+
+def test_what_was_left_for_later_comes_with_any_run_but_untracked_runs_stay_out():
+    hurried = ScriptedRun(name="hurried").trials(2)
+    hurried.mirror.close(wait=False)
+    untracked = ScriptedRun(name="untracked", mirrored=False).trials(1).finish()
+    other = ScriptedRun(name="other").finish()
+    arrived(hurried)
+    assert mirrored(tracking_uri(other.store), untracked.state) == ([], [])
+    assert undelivered(other.store, tracking_uri(other.store)) == []
+
+
+def test_a_deleted_database_is_rebuilt_and_a_deleted_store_starts_clean():
+    first = ScriptedRun().trials(2).finish()
+    Path(".fitness/mlflow.db").unlink()
+    ScriptedRun().finish()
+    arrived(first)
+    shutil.rmtree(".fitness")
+    ScriptedRun().trials(1).finish()
+    with closing(sqlite3.connect(".fitness/mlflow.db")) as database:
+        assert database.execute("SELECT count(*) FROM runs").fetchone() == (2,)
+
+
+def test_a_deleted_experiment_is_restored_with_one_notice():
+    first = ScriptedRun().trials(1).finish()
+    client = client_of(tracking_uri(first.store))
+    client.delete_experiment(client.get_experiment_by_name("goal").experiment_id)
+    second = ScriptedRun().trials(2).finish()
+    assert "restored" in second.warnings.pop()
+    arrived(second)
+
+
+def test_a_damaged_ledger_is_reported_and_holds_up_no_other():
+    damaged, whole = (ScriptedRun(name=name).trials(2) for name in ("a", "b"))
+    for run in (damaged, whole):
+        run.mirror.close(wait=False)
+    ledger = damaged.folder / "ledger.jsonl"
+    ledger.write_bytes(ledger.read_bytes().replace(b"step 1", b"step 9"))
+    sync(whole.store, damaged.warnings.append)
+    assert len(damaged.warnings) == 1 and "damaged at line 3" in damaged.warnings[0]
+    arrived(whole)
+
+
+def test_odd_names_and_text_arrive():
+    names = ["recall@10", "recall_at_10", "latency (µs)", "score", "../up", "x" * 300]
+    fitness = Fitness({name: Metric(worst=0, best=index + 1) for index, name in enumerate(names)})
+    run = ScriptedRun("a b%20c#?", "it's 100% `odd`", fitness=fitness)
+    run.trial(0.5, "nul \0 and half \ud83d", candidate={"w[0]": "long " * 9000, "": float("nan")})
+    parent, [child] = arrived(run.finish())
+    raw = {key: value for key, value in child.data.metrics.items() if key.startswith("metric/")}
+    assert sorted(raw.values()) == [0.5, 1, 1.5, 2, 2.5, 3]
+    assert (raw["metric/recall_at_10"], raw["metric/latency µs"]) == (1, 1.5)
+    assert parent.data.metrics["best/score"] == pytest.approx(50)
+    assert len(child.data.params) == 2
+    assert os.listdir() == ["a b%20c#?"]
+
+
+@given(st.sets(st.text("a/. @_%(\n²", max_size=5) | st.text(max_size=300), max_size=8))
+def test_any_names_get_valid_and_distinct_keys(names):
+    from mlflow.utils.validation import _validate_metric_name, _validate_param_name
+
+    assert len(keyed("", dict.fromkeys(names))) == len(names)
+    for key in keyed("", dict.fromkeys(names)):
+        _validate_param_name(key)
+        _validate_metric_name(f"gain_by_component/{key}")
+        assert len(key) <= 230
+
+
+def test_no_secret_arrives(monkeypatch):
+    secret = "sk-live-5f0c2a9e71b4"
+    monkeypatch.setenv("SERVICE_API_KEY", secret)
+    run = ScriptedRun()
+    candidate = {"auth": {"key": [secret]}, "url": "postgres://me:opensesame@db/x"}
+    run.trial(0.5, f"use {secret}", candidate=candidate, diff=f"+{secret}\n" * 200, feedback=secret)
+    run.record(events.Learned, number=1, lesson=f"{secret} works")
+    arrived(run.finish())
+    stored = everything_in_mlflow(run.store)
+    assert b"use ***" in stored
+    assert secret.encode() not in stored and b"opensesame" not in stored
+
+
+def test_held_out_results_wait_for_the_end():
+    run = ScriptedRun().trials(1)
+    run.check_held_out("the_unseen_check")
+    parent, _ = arrived(run.pause())
+    assert not any("held_out" in key for key in parent.data.metrics)
+    assert "report.html" not in artifacts(run, parent)
+    parent, _ = arrived(run.resume().finish())
+    assert parent.data.metrics["held_out/rate"] == 0
+    assert "report.html" in artifacts(run, parent)
+    assert b"the_unseen_check" not in everything_in_mlflow(run.store)
+
+
+def test_the_users_own_store_and_active_run_are_respected(monkeypatch):
+    import mlflow
+
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "")  # Restored afterwards, whatever MLflow sets.
+    monkeypatch.setattr("mlflow.tracking._tracking_service.utils._tracking_uri", None)
+    assert user_tracking_uri() is None
+    mlflow.set_tracking_uri("sqlite:///mine/own.db")
+    run = ScriptedRun().trials(1).pause()
+    with mlflow.start_run() as own:
+        environment = dict(os.environ)
+        arrived(run.resume().trials(1).finish())
+        assert mlflow.active_run().info.run_id == own.info.run_id
+        assert os.environ == environment
+    assert mlflow.get_run(own.info.run_id).data.metrics == {}
+    assert Path("mine/own.db").exists() and not Path(".fitness/mlflow.db").exists()
+
+
+def test_a_killed_courier_is_replaced():
+    run = ScriptedRun().trials(2)
+    for child in psutil.Process().children():
+        if not has_ended(child) and "fitness.memory.courier_main" in child.cmdline():
+            child.kill()
+    arrived(run.trials(2).finish())
+
+
+@pytest.mark.parametrize("awaited", [".mlflow.db.draft", "mlartifacts"])
+def test_a_kill_leaves_no_process_and_loses_nothing(awaited):
+    user = script("import time\nrun = ScriptedRun()\nwhile True: run.trials(1); time.sleep(0.1)")
+    with user:
+        eventually(Path(".fitness", awaited).exists)
+        [courier] = user.children()
+        user.kill()
+    eventually(lambda: has_ended(courier), 10)
+    store = Store(".fitness")
+    sync(store, pytest.fail)
+    parent, _ = assert_exactly_once(tracking_uri(store), store.read("goal"))
+    assert parent.info.status == "KILLED"
+
+
+def test_the_users_process_never_loads_mlflow_and_takes_its_courier_with_it():
+    Path("mlflow.py").write_text("raise SystemExit('a file of the user')")
+    code = """
+import psutil, sys
+for _ in range(2):
+    assert not ScriptedRun().trials(1).finish().warnings
+    print(*(child.pid for child in psutil.Process().children()))
+assert "mlflow" not in sys.modules
+"""
+    with script(code) as user:
+        first, second = user.stdout.read().splitlines()
+    assert user.wait() == 0
+    assert first == second  # The second run did not wait for MLflow to be imported again.
+    assert not psutil.pid_exists(int(first))
