@@ -13,7 +13,7 @@ from fitness.api.runner import Options, Runner
 from fitness.core import events
 from fitness.core.candidate import changed_names, parameters
 from fitness.core.errors import ConfigError
-from fitness.core.evidence import Evidence
+from fitness.core.tree_check import TreeCheck
 from fitness.core.proposal import Proposal
 from fitness.core.state import RunState
 from fitness.core.stopping import StopReason
@@ -77,7 +77,7 @@ class Driver:
         with self._open("latest") as runner:
             return self._finished(runner)
 
-    def check(self, *, may_finish: bool = False) -> Evidence:
+    def check(self, *, may_finish: bool = False) -> TreeCheck:
         """Measure the working tree now. Each call without progress uses some of the budget."""
         if self.latest is None:
             project = Project(self._folder)
@@ -152,7 +152,7 @@ def _files(runner: Runner) -> FileWorkspace:
     return files
 
 
-def _check_alone(project: Project) -> Evidence:
+def _check_alone(project: Project) -> TreeCheck:
     """With no driven run to count it in, the working tree is judged as its own baseline."""
     goal = project.goal_on(project.files(sandbox=False))
     runner = Runner(
@@ -165,11 +165,11 @@ def _check_alone(project: Project) -> Evidence:
         runner.close()
 
 
-def _evidence(runner: Runner, unkept: Trial | None, *, counted: bool) -> Evidence:
+def _evidence(runner: Runner, unkept: Trial | None, *, counted: bool) -> TreeCheck:
     session = runner.session
     outcome = runner.engine.verdict(Ending(StopReason.NO_PROPOSALS))
     ending = due_ending(session, count_target=False)
     hints = Gate(session).hints(session.state.epoch.incumbent.candidate)
-    return Evidence(
+    return TreeCheck(
         runner.state, outcome, unkept, hints, ending.reason if ending else None, counted
     )

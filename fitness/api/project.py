@@ -56,7 +56,7 @@ class Project:
         limits = {"trials": trials, "patience": patience, "time": time}
         stop = self.file.stop(**{key: value for key, value in limits.items() if value is not None})
         goal = self.goal()
-        options = {"name": self.name, "store": self.store.root, "after": self.run_after} | options
+        options = {"name": self.name, "store": self.store.root, "after": self.run_after, **options}
         return optimize(goal, self._optimizer(goal), self.start(), stop=stop, **options)
 
     def score(self, repeat: int = 1) -> Survey:

@@ -75,7 +75,7 @@ class Runner:
         """Read the baseline or, on resume, the incumbent."""
         epoch = self.state.epoch
         resumed = epoch.opened and not self.plan.driven
-        if resumed and self.engine.ruler_is_unchanged():
+        if resumed and not self.session.ruler_was_edited():
             self.engine.scheduler.run(reread_incumbent(self.session))
         self.engine.prepare()
 

@@ -26,7 +26,7 @@ class UnusableReading(FitnessError, ValueError):
 
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the known word nearest to `word`, or else lists the known ones."""
-    by_folded = {option.casefold(): option for option in known}
+    by_folded = {option.casefold(): str(option) for option in known}
     if nearest := get_close_matches(word.casefold(), by_folded, n=1):
         return f"Did you mean {by_folded[nearest[0]]!r}?"
     return f"Choose from: {', '.join(list(by_folded.values())[:20])}." if by_folded else ""

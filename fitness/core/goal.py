@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 from fitness.core.authority import Authority, Mode
@@ -149,7 +148,7 @@ class Goal:
         """The metrics and the visible checks together."""
         return Fitness.with_checks(self.fitness, self.checks)
 
-    @cached_property
+    @property
     def evidence_id(self) -> str:
         """Changes with the references, the calibration's metrics, or what the instrument is."""
         calibration = self.calibration or Calibration()

@@ -232,7 +232,7 @@ class RunState:
         self.noise, self.score_noise = event.noise, event.score_noise
         if len(self.epochs) < 2 or not self.calibrated_by_a_trial:
             self.first_instrument = event.instrument
-        ruler = self._ruler() | {"instrument_score": event.instrument.value}
+        ruler: dict[str, Any] = {**self._ruler(), "instrument_score": event.instrument.value}
         baseline = restated(epoch.baseline, event.baseline)
         epoch.baseline = replace(baseline, feedback=event.feedback, **ruler)
         incumbent = epoch.incumbent if event.incumbent_number else epoch.baseline

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 from filelock import FileLock
 
@@ -85,21 +85,27 @@ class Apparatus:
         self._judge = held_out.judge
         self._exclusive = goal.exclusive
         self._functions_have_deadlines = goal.timeout is not None
+        self._own_fingerprint = self._fingerprint_parts(goal)
 
     @property
     def runs_functions(self) -> bool:
         """Whether jobs run Python code of the user's, as opposed to commands only."""
         checks = [check for group in self._checks.values() for check in group.values()]
-        return any(fitted.is_function for fitted in (*self._instruments.values(), *checks))
+        fitted: list[_Fitted[Any]] = [*self._instruments.values(), *checks]
+        return any(each.is_function for each in fitted)
 
-    def fingerprint(self) -> str:
+    def fingerprint(self, workspace: Workspace) -> str:
+        """Changes with the instruments, the checks, the evidence or the frozen files."""
+        return f"{self._own_fingerprint} {workspace.fingerprint()}"
+
+    def _fingerprint_parts(self, goal: Goal) -> str:
         instruments = {key: f.part.fingerprint() for key, f in self._instruments.items()}
         checks = {
             f"{group}.{name}": fitted.part.fingerprint()
             for group, members in self._checks.items()
             for name, fitted in members.items()
         }
-        return digest([instruments, checks])
+        return digest([instruments, checks, goal.evidence_id])
 
     def run(self, job: Job, workspace: Workspace, env: Mapping[str, str] | None = None) -> Result:
         with (

@@ -90,10 +90,10 @@ class Attempt:
         return events.Decided(
             number=self.number,
             status=status,
-            reason=mask_secrets(one_line(reason, 500)),
+            reason=one_line(mask_secrets(reason), 500),
             changed=self.changed,
             candidate=encode_candidate(self.candidate) if rebased else None,
-            feedback=mask_secrets(clip(feedback, MAX_FEEDBACK_CHARS)),
+            feedback=clip(mask_secrets(feedback), MAX_FEEDBACK_CHARS),
             diff=self._diff(),
             floor=slim(first.floor),
             checks=slim(first.checks),
@@ -105,4 +105,4 @@ class Attempt:
         authority = self.session.goal.authority
         private = authority.part(self.candidate, Tier.HELD_OUT) if authority.held_out else {}
         shown = {name: value for name, value in self.candidate.items() if name not in private}
-        return mask_secrets(clip(self.session.workspace.diff(self.seen, shown), MAX_DIFF_CHARS))
+        return clip(mask_secrets(self.session.workspace.diff(self.seen, shown)), MAX_DIFF_CHARS)

@@ -19,7 +19,6 @@ from fitness.loop.endings import BREAKER_FAILURES, Ending, breaker, due_ending
 from fitness.loop.epochs import open_epoch
 from fitness.loop.pipeline import run_trial
 from fitness.loop.proposing import as_event, failure_as_event, make_brief, record_lesson
-from fitness.loop.runs import fingerprint_of
 from fitness.loop.scheduler import Scheduler
 from fitness.loop.session import Session
 from fitness.loop.steps import Call, Steps
@@ -37,7 +36,6 @@ class Engine:
     def __init__(self, session: Session, scheduler: Scheduler, inbox: Inbox | None) -> None:
         self.session, self.scheduler, self.inbox = session, scheduler, inbox
         self.recalled: Sequence[Trial] = ()
-        self._instruments = session.apparatus.fingerprint()
         self._ending: Ending | None = None
         self._out_of_ideas_at: int | None = None
         self._not_before = 0.0
@@ -48,8 +46,9 @@ class Engine:
     def prepare(self) -> None:
         """Bring the run to where a trial can begin, whatever point it had stopped at."""
         self._follow_ruler()
-        for proposal in list(self.session.state.running.values()):
-            self._run_alone(proposal)
+        while running := self.session.state.running:
+            self.scheduler.run(run_trial(self.session, next(iter(running.values()))))
+            self._follow_ruler()
 
     def attempt(self, proposal: Proposal) -> Trial:
         """One trial, proposed from outside."""
@@ -59,7 +58,7 @@ class Engine:
         event = as_event(session, proposal, self._free_number(), len(state.steps) - 1, 0.0)
         record_lesson(session, proposal, state.trials[-1] if state.trials else None)
         session.record(event)
-        self._run_alone(event)
+        self.prepare()
         return session.state.trial(event.number)
 
     def validate(self, proposal: Proposal) -> None:
@@ -70,9 +69,6 @@ class Engine:
         self.session.record(events.Reviewed(number=number, approved=approved, comment=comment))
         self.settle_reviews()
 
-    def ruler_is_unchanged(self) -> bool:
-        return self._fingerprint() == self.session.state.fingerprint
-
     def brief(self) -> Brief:
         return make_brief(self.session, self._free_number(), self.recalled)
 
@@ -80,7 +76,8 @@ class Engine:
         """Apply what people have sent, and measure the trials that they approved."""
         self._read_inbox()
         while self.session.state.unmeasured_approvals:
-            self._run_alone(self._record_approved())
+            self._record_approved()
+            self.prepare()
 
     def optimize(self, optimizer: Proposer, supervisor: Supervisor | None) -> Ending:
         """Run trials until something says stop."""
@@ -89,8 +86,8 @@ class Engine:
         while True:
             self._read_inbox()
             if not scheduler.busy:
+                self.prepare()
                 self.settle_reviews()
-                self._follow_ruler()
                 self._ending = self._ending or scheduler.run(breaker(session))
                 gates_passed = self._supervise(gates_passed, supervisor)
             ending = self._ending or due_ending(session) or self._out_of_ideas()
@@ -114,8 +111,11 @@ class Engine:
             self.session.record(events.Paused(stop_reason=ending.reason, detail=detail))
 
     def verdict(self, ending: Ending) -> events.Finished:
-        self.prepare()
-        return self.scheduler.run(conclude(self.session, ending.reason, ending.detail))
+        while True:
+            self.prepare()
+            outcome = self.scheduler.run(conclude(self.session, ending.reason, ending.detail))
+            if not self.session.ruler_was_edited():
+                return outcome
 
     def _may_start(self, gates_passed: int) -> bool:
         scheduler, state = self.scheduler, self.session.state
@@ -129,7 +129,8 @@ class Engine:
             or state.failures_in_a_row >= BREAKER_FAILURES
             or self._gates(gates_passed)
             or (state.rules.limits.cost is not None and not state.proposals)
-            or not self.ruler_is_unchanged()
+            or not self.session.under_way.issuperset(state.running)
+            or self.session.ruler_was_edited()
         )
 
     def _propose_and_try(self, optimizer: Proposer, number: int) -> Steps[None]:
@@ -215,26 +216,22 @@ class Engine:
         if self.inbox and self.inbox.deliver(self.session.state, self.session.record):
             self._ending = self._ending or Ending(StopReason.INTERRUPTED, "a person stopped it")
 
-    def _record_approved(self) -> events.Proposed:
+    def _record_approved(self) -> None:
         state = self.session.state
         pending = state.proposals[state.unmeasured_approvals[0]]
         spent = {"cost": 0.0, "tokens": 0, "seconds": 0.0}
         event = replace(pending, number=self._free_number(), approves=pending.number, **spent)
         self.session.record(event)
-        return event
-
-    def _run_alone(self, proposal: events.Proposed) -> None:
-        self.scheduler.run(run_trial(self.session, proposal))
-
-    def _fingerprint(self) -> str:
-        return fingerprint_of(self.session.goal, self._instruments, self.session.workspace)
 
     def _follow_ruler(self) -> None:
         session = self.session
-        if (fingerprint := self._fingerprint()) != session.state.fingerprint:
-            reason = "the measure or a frozen file was edited"
-            session.record(events.RulerChanged(reason=reason, fingerprint=fingerprint))
-        if not session.state.epoch.opened:
+        while (edited := session.ruler_was_edited()) or not session.state.epoch.opened:
+            if edited:
+                reason, fingerprint = (
+                    "the measure or a frozen file was edited",
+                    session.fingerprint(),
+                )
+                session.record(events.RulerChanged(reason=reason, fingerprint=fingerprint))
             self.scheduler.run(open_epoch(session))
 
     def _free_number(self) -> int:

@@ -22,6 +22,8 @@ _CRASHES_TOLERATED = 2
 def run_trial(session: Session, proposal: events.Proposed) -> Steps[None]:
     attempt = Attempt(session, proposal)
     decision = yield from _decide(attempt)
+    if session.ruler_was_edited():
+        return  # Its readings may come from either ruler, so it is tried again under the new one.
     session.record(decision)
     if not session.state.epoch.opened:
         yield from open_epoch(session)
@@ -37,8 +39,10 @@ def _decide(attempt: Attempt) -> Steps[events.Decided]:
         return attempt.failed("the whole process died each time that it was measured")
     definition = Fitness.from_record(proposal.fitness) if proposal.fitness else None
     definitions = (session.state.fitness, definition) if definition else None
-    goal = session.goal
-    allowed = authorize(goal.authority, goal.mode, attempt.seen, attempt.candidate, definitions)
+    rules = session.state.rules
+    allowed = authorize(
+        session.goal.authority, rules.mode, attempt.seen, attempt.candidate, definitions
+    )
     attempt.changed = allowed.changed
     if refusal := proposal.refusal or allowed.refusal or _untimely(session, allowed):
         return attempt.decided(Status.REJECTED, refusal)

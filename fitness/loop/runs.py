@@ -61,14 +61,10 @@ def open_journal(
         seed=number - 1 if plan.seed is None else plan.seed,
         start=encode_candidate(plan.start),
         origin=origin,
-        fingerprint=fingerprint_of(goal, apparatus.fingerprint(), workspace),
+        fingerprint=apparatus.fingerprint(workspace),
         rules=_rules(plan, goal, workspace),
     )
     return Journal.create(store.run_folder(plan.name, number) / LEDGER if store else None, started)
-
-
-def fingerprint_of(goal: Goal, instruments: str, workspace: Workspace) -> str:
-    return digest([instruments, goal.evidence_id, workspace.fingerprint()])
 
 
 def _continues(state: RunState, plan: Plan) -> bool:
@@ -98,7 +94,7 @@ def _resume(
         rules = replace(rules, **kept)
     if rules.fitness != state.rules.fitness:
         # Recorded first: were we killed in between, the next resume would still see the edit.
-        fingerprint = fingerprint_of(goal, apparatus.fingerprint(), workspace)
+        fingerprint = apparatus.fingerprint(workspace)
         reason = "the definition was edited"
         journal.record(
             events.RulerChanged(reason=reason, fingerprint=fingerprint, fitness=rules.fitness)

@@ -79,6 +79,12 @@ class Session:
         first = self._first_reading()
         return epoch.fitness.relative_to(first.metrics) if first else epoch.fitness
 
+    def fingerprint(self) -> str:
+        return self.apparatus.fingerprint(self.workspace)
+
+    def ruler_was_edited(self) -> bool:
+        return self.fingerprint() != self.state.fingerprint
+
     def budget(self, asking: int | None = None) -> Budget:
         others = len(self.under_way) - (asking in self.under_way)
         return Budget(self.state, self.journal.elapsed, others)
@@ -98,7 +104,7 @@ class Session:
         return budget.readings_left(self.reserved(budget))
 
     def job(self, kind: Any, candidate: Candidate, seed: int = 0, **details: Any) -> Job:
-        details = {"fitness": self._declared(), "checks": self.state.checks} | details
+        details = {"fitness": self._declared(), "checks": self.state.checks, **details}
         return Job(kind, candidate, timeout=self._timeout(kind), seed=seed, **details)
 
     def perform(

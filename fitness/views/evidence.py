@@ -5,7 +5,7 @@ An agent reads all of this, so held-out checks appear only as their hints.
 
 from collections.abc import Mapping
 
-from fitness.core.evidence import Evidence
+from fitness.core.tree_check import TreeCheck
 from fitness.core.reading import CheckResult
 from fitness.core.state import RunState, restated
 from fitness.core.trial import Status, Trial
@@ -15,7 +15,7 @@ from fitness.core.verdict import Verdict
 _OUTPUT_CHARS = 1500
 
 
-def evidence_text(evidence: Evidence) -> str:
+def evidence_text(evidence: TreeCheck) -> str:
     state, outcome = evidence.state, evidence.outcome
     lines = [f"fitness check: {one_line(state.name)}"]
     if evidence.unkept:
@@ -73,7 +73,7 @@ def _quoted(output: str) -> list[str]:
     ]
 
 
-def _last_line(evidence: Evidence) -> str:
+def _last_line(evidence: TreeCheck) -> str:
     verdict, state = evidence.verdict, evidence.state
     if verdict is Verdict.MET:
         return "VERDICT: MET. The goal is reached, so stop here."

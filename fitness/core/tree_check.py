@@ -10,7 +10,7 @@ from fitness.core.verdict import Verdict
 
 
 @dataclass(frozen=True)
-class Evidence:
+class TreeCheck:
     """Where the working tree stands. It is shown to agents, and holds nothing held out."""
 
     state: RunState

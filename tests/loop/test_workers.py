@@ -1,0 +1,117 @@
+import os
+import threading
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from multiprocessing import get_context
+
+import pytest
+from toy_goals import POINTS, QUIET, read_x, run_script, statuses
+
+from fitness import (
+    Authority,
+    Calibration,
+    ConfigError,
+    Goal,
+    Proposal,
+    Reference,
+    Stop,
+    optimize,
+)
+
+
+def threads(count):
+    return {"executor": ThreadPoolExecutor(count)}
+
+
+def test_trials_run_side_by_side_and_proposals_see_those_under_way():
+    together, running = threading.Barrier(3, timeout=30), []
+
+    def measure(candidate):
+        if candidate.pop("meet", None) and threading.current_thread().name not in met:
+            met.add(threading.current_thread().name)
+            together.wait()
+        return read_x(candidate)
+
+    def propose(brief):
+        running.append([trial.number for trial in brief.running])
+        return Proposal({"x": brief.number, "meet": True})
+
+    met = set()
+    options = QUIET | threads(3)
+    run = optimize(Goal(measure, POINTS), propose, start={"x": 9}, stop=Stop(trials=3), **options)
+    assert running == [[], [1], [1, 2]]
+    assert statuses(run) == ["reverted"] * 3
+
+
+def total(candidate):
+    return {"x": sum(candidate.values())}
+
+
+def test_a_winner_whose_parent_was_overtaken_is_merged_and_measured_again():
+    edits = [{"a": 5}, {"b": 7}, {"c": -3}, {"d": 2}]
+    run = run_script(*edits, goal=Goal(total, POINTS), start=dict.fromkeys("abcd", 0), **threads(4))
+    assert run.best.candidate == {"a": 5, "b": 7, "c": 0, "d": 2}
+    assert [trial.delta for trial in run.trials] == pytest.approx([5, 7, -3, 2])
+
+
+def test_conflicting_winners_compete():
+    run = run_script(30, 50, 40, 20, **threads(4))
+    kept = [trial for trial in run.state.trials if trial.status == "kept"]
+    assert run.best.candidate == {"x": 50}
+    assert sum(trial.delta for trial in kept) == pytest.approx(40)
+
+
+def test_no_trial_is_compared_across_a_change_of_instrument():
+    goal = Goal(
+        lambda c: {"x": c["x"] + c["bias"] + c.get("extra", 0)},
+        POINTS,
+        mode="split",
+        authority=Authority(instrument=["bias"]),
+        calibration=Calibration([Reference({"x": 0}, {"x": 0})], threshold=0),
+    )
+    steps = [20, {"bias": 0}, {"extra": 1}, 15, 30, {"bias": 9}]
+    run = run_script(*steps, goal=goal, start={"x": 10, "bias": 40}, **threads(3))
+    assert run.best.candidate == {"x": 30, "bias": 0, "extra": 1}
+    assert run.gain.estimate == pytest.approx(21)
+
+
+@pytest.mark.parametrize("stop", [Stop(trials=10), Stop(evaluations=23)])
+def test_budgets_hold_with_trials_under_way(stop):
+    run = run_script(*range(11, 99), stop=stop, **threads(8))
+    assert len(run.trials) == 10 if stop.evaluations is None else run.evaluations <= 23
+    assert [trial.number for trial in run.trials] == list(range(1, len(run.trials) + 1))
+
+
+def test_notebook_functions_run_in_processes_with_a_gpu_each_and_a_death_costs_one_trial():
+    def measure(candidate):
+        if candidate["x"] == 13:
+            os._exit(1)
+        return {
+            "x": candidate["x"],
+            "gpu": int(os.environ["CUDA_VISIBLE_DEVICES"]),
+            "pid": os.getpid(),
+        }
+
+    run = run_script(1, 13, 2, 3, 4, 5, goal=Goal(measure, POINTS), gpus=[4, 7])
+    assert statuses(run) == ["reverted", "failed", *["reverted"] * 4]
+    assert "worker died" in run.trials[1].reason
+    measured = [trial.metrics for trial in run.trials if trial.metrics]
+    assert {metrics["gpu"] for metrics in measured} == {4, 7}
+    assert os.getpid() not in {metrics["pid"] for metrics in measured}
+
+
+def test_a_function_that_cannot_travel_is_refused_with_the_remedy():
+    lock = threading.Lock()
+    with pytest.raises(ConfigError, match="ThreadPoolExecutor"):
+        run_script(20, goal=Goal(lambda c: lock and read_x(c), POINTS), workers=2)
+
+
+def test_any_executor_takes_a_lambda():
+    with ProcessPoolExecutor(2, get_context("spawn")) as pool:
+        run = run_script(20, 30, goal=Goal(lambda c: {"x": c["x"]}, POINTS), executor=pool)
+    assert run.best.candidate == {"x": 30}
+
+
+def test_exclusive_readings_never_overlap():
+    command = "mkdir busy && sleep 0.05 && rmdir busy && echo {x}"
+    run = run_script(1, 2, 3, 4, goal=Goal(command, POINTS, exclusive=True), workers=4)
+    assert statuses(run) == ["reverted"] * 4
