@@ -13,10 +13,10 @@ from fitness.api.runner import Options, Runner
 from fitness.core import events
 from fitness.core.candidate import changed_names, parameters
 from fitness.core.errors import ConfigError
-from fitness.core.tree_check import TreeCheck
 from fitness.core.proposal import Proposal
 from fitness.core.state import RunState
 from fitness.core.stopping import StopReason
+from fitness.core.tree_check import TreeCheck
 from fitness.core.trial import Status, Trial
 from fitness.formats.goal_file_text import find_goal_file, read_goal_text
 from fitness.loop.endings import Ending, due_ending

@@ -157,12 +157,13 @@ class _Local:
         if self._in_processes:
             self._parcels.pickled()
         self._executors = [self._new_executor(env) for env in environments]
-        self._latest: dict[int, Future[Result]] = {}
+        self._latest: dict[int, Future[Result]] = {i: finished(Result) for i in range(self.width)}
+        """Each worker's latest job, the least recent first."""
 
     def submit(self, job: Job) -> Future[Result]:
-        slot = next(i for i in range(self.width) if i not in self._latest or self._latest[i].done())
+        slot = next(slot for slot, latest in self._latest.items() if latest.done())
         env, parcels = self._environments[slot], self._parcels
-        if slot in self._latest and self._latest[slot].exception():
+        if self._latest.pop(slot).exception():
             self._executors[slot].shutdown(wait=False)
             self._executors[slot] = self._new_executor(env)
         work: Callable[[], Result] = _Parcel(parcels, job)

@@ -5,9 +5,9 @@ An agent reads all of this, so held-out checks appear only as their hints.
 
 from collections.abc import Mapping
 
-from fitness.core.tree_check import TreeCheck
 from fitness.core.reading import CheckResult
 from fitness.core.state import RunState, restated
+from fitness.core.tree_check import TreeCheck
 from fitness.core.trial import Status, Trial
 from fitness.core.values import clip, format_number, one_line
 from fitness.core.verdict import Verdict

@@ -82,7 +82,7 @@ held_out = ["private/"]
 command = "PYTHONPATH=. python private/zebra_file.py"
 hint = "other numbers"
 {AGENT}"""
-    hidden = "from double import double\nprint('ZEBRA_OUTPUT')\nassert double(-7) == -14, 'ZEBRA_CONTENT'"
+    hidden = "import double\nprint('ZEBRA_OUTPUT')\nassert double.double(-7) == -14, 'ZEBRA'"
     follow_hint = f"if 'other numbers' in brief:\n    {doubling('return 2 * n')}"
     agent = scripted_agent(write("double.py", SMUGGLER) + SPY, follow_hint + SPY)
     files = {"double.py": "double = abs\n", "private/zebra_file.py": hidden}
@@ -206,7 +206,7 @@ def test_a_failing_preflight_is_the_environments_fault(tmp_path):
 
 
 def test_secrets_reach_no_ledger_or_report(tmp_path):
-    leak = "key = os.environ['SERVICE_API_KEY']; print('ACTION: used', key); Path('notes.txt').write_text(key)"
+    leak = "Path('notes.txt').write_text(k := os.environ['SERVICE_API_KEY']); print('ACTION:', k)"
     project = counting(tmp_path, "", leak)
     project.write(
         {"count.py": COUNTER["count.py"] + "import os; print(os.environ['SERVICE_API_KEY'])"}

@@ -17,7 +17,11 @@ hint = "other numbers"
 FILES = {
     "fitness.toml": GOAL,
     "double.py": "double = abs\n",
-    "check.py": "import sys, double\nn = int(sys.argv[1])\nassert double.double(n) == 2 * n, f'wrong for {n}'",
+    "check.py": """
+        import sys, double
+        n = int(sys.argv[1])
+        assert double.double(n) == 2 * n, f"wrong for {n}"
+    """,
     "private/zebra.py": "import double\nassert double.double(-7) == -14, 'zebra'",
 }
 

@@ -91,9 +91,9 @@ def test_notebook_functions_run_in_processes_with_a_gpu_each_and_a_death_costs_o
             "pid": os.getpid(),
         }
 
-    run = run_script(1, 13, 2, 3, 4, 5, goal=Goal(measure, POINTS), gpus=[4, 7])
-    assert statuses(run) == ["reverted", "failed", *["reverted"] * 4]
-    assert "worker died" in run.trials[1].reason
+    run = run_script(1, 2, 13, 3, 4, 5, goal=Goal(measure, POINTS), gpus=[4, 7])
+    assert statuses(run) == ["reverted", "reverted", "failed", *["reverted"] * 3]
+    assert "worker died" in run.trials[2].reason
     measured = [trial.metrics for trial in run.trials if trial.metrics]
     assert {metrics["gpu"] for metrics in measured} == {4, 7}
     assert os.getpid() not in {metrics["pid"] for metrics in measured}
