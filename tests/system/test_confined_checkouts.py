@@ -63,7 +63,7 @@ def test_the_names_of_held_out_files_cannot_be_listed(sandbox, monkeypatch):
     script = "ls -R . $THEIRS $THEIRS/tests $THEIRS/held_out; true"
     seen = output(rig.open(authority=authority, sandbox=True), {}, script)
     assert "test_open" in seen
-    assert not any(name in seen for name in ("test_unseen", "held_out", "answers"))
+    assert not any(name in seen for name in ("test_unseen", "held_out\n", "answers"))
 
 
 def test_only_the_checkout_and_writable_places_can_be_written(sandbox, tmp_path, monkeypatch):

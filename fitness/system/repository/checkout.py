@@ -15,6 +15,7 @@ from fitness.system.repository.entries import BUILT, COPY, FOLDER, LINK, Entry
 
 Mark = tuple[int, int, int]
 """Mode, inode and ctime. Unlike a size or an mtime, no command can set a ctime back."""
+FOLDER_MARK: Mark = (stat.S_IFDIR, 0, 0)
 
 
 class Checkout:
@@ -60,7 +61,7 @@ class Checkout:
             wrong -= spared | around
         for path in sorted(wrong & self.marks.keys(), reverse=True):
             self.placed.pop(path, None)
-            if not (stat.S_ISDIR(self.marks.pop(path)[0]) and wanted.get(path) == FOLDER):
+            if not (self.marks.pop(path) == FOLDER_MARK and wanted.get(path) == FOLDER):
                 remove(f"{self.tree}/{path}")
         with self._blobs.reader() as read:
             for path in sorted(wrong & wanted.keys()):
@@ -81,7 +82,7 @@ class Checkout:
     def _place(self, path: str, entry: Entry, read: Callable[[str], bytes]) -> None:
         target = f"{self.tree}/{path}"
         parent = path.rpartition("/")[0]
-        if entry.kind == BUILT or (parent and not self._is_folder(parent)):
+        if entry.kind == BUILT or (parent and self.marks.get(parent) != FOLDER_MARK):
             return
         # Where letter case is ignored, another spelling of a path may have got there first.
         with suppress(FileExistsError):
@@ -96,9 +97,6 @@ class Checkout:
         with suppress(FileNotFoundError):
             self.marks[path] = _mark(os.lstat(target))
             self.placed[path] = entry
-
-    def _is_folder(self, path: str) -> bool:
-        return path in self.marks and stat.S_ISDIR(self.marks[path][0])
 
     def _scan(self) -> dict[str, Mark]:
         if self.tree.is_symlink() or not self.tree.is_dir():
@@ -126,5 +124,5 @@ class Checkout:
 
 def _mark(found: os.stat_result) -> Mark:
     if stat.S_ISDIR(found.st_mode):
-        return (stat.S_IFDIR, 0, 0)
+        return FOLDER_MARK
     return (found.st_mode, found.st_ino, found.st_ctime_ns)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fitness.core.errors import BrokenEnvironment
 from fitness.system.repository.blobs import Blobs
-from fitness.system.repository.checkout import Checkout, Mark
+from fitness.system.repository.checkout import FOLDER_MARK, Checkout, Mark
 from fitness.system.repository.disk import remove
 from fitness.system.repository.entries import Entry
 from fitness.system.repository.git import EMAIL, NAME, Git, create_repository, nul_separated
@@ -23,7 +23,7 @@ class History:
     def __init__(self, git_dir: Path, checkout: Checkout, blobs: Blobs) -> None:
         self._git_dir, self._checkout, self._blobs = git_dir, checkout, blobs
         self._git = Git.private(git_dir, checkout.tree)
-        self._indexed: dict[str, Mark | None] | None = None
+        self._indexed: Mapping[str, Mark | None] | None = None
         self._commit = ""
 
     def renew(self, tracked: Mapping[str, Entry], inputs: list[str]) -> None:
@@ -50,7 +50,7 @@ class History:
 
     def _update(self, tracked: Mapping[str, Entry]) -> None:
         marks = self._checkout.marks
-        now = {path: marks.get(path) for path in tracked}
+        now = {path: mark for path in tracked if (mark := marks.get(path)) and mark != FOLDER_MARK}
         if now == self._indexed:
             return
         before = self._open(tracked) if self._indexed is None else self._indexed
