@@ -18,6 +18,7 @@ from fitness.core.proposal import Optimizer, Proposal
 from fitness.core.values import require_count
 from fitness.formats.goal_file import GoalFile, edited_definition, read_goal_file
 from fitness.formats.goal_file_text import GOAL_FILE, find_goal_file, located
+from fitness.instruments.with_artifacts import WithArtifacts
 from fitness.loop.runs import Plan
 from fitness.loop.survey import Survey, survey
 from fitness.memory.store import STORE, Store
@@ -59,11 +60,21 @@ class Project:
         options = {"name": self.name, "store": self.store.root, "after": self.run_after, **options}
         return optimize(goal, self._optimizer(goal), self.start(), stop=stop, **options)
 
-    def score(self, repeat: int = 1) -> Survey:
-        """Both scores of the working tree. Nothing is recorded."""
+    def score(self, repeat: int = 1, trial: int | None = None) -> Survey:
+        """Both scores of the working tree, or of a trial of the latest run. Nothing is recorded.
+
+        A trial's saved artifacts are put back first, so a failed evaluation need not retrain.
+        """
         repeat = require_count("repeat", repeat, at_least=1)
-        goal = self.goal_on(self.files(sandbox=False) if self._has_overlays else None)
-        runner = Runner(goal, Plan(self.name, self.start()), Options(None, progress="none"))
+        if trial is None:
+            goal = self.goal_on(self.files(sandbox=False) if self._has_overlays else None)
+            plan = Plan(self.name, self.start())
+        else:
+            state = self.store.read(self.name)
+            goal = self.goal()
+            goal = replace(goal, preflight=WithArtifacts(self.store.root, goal.preflight))
+            plan = Plan(self.name, state.trial(trial).candidate, origin=state.origin or None)
+        runner = Runner(goal, plan, Options(None, progress="none"))
         try:
             return runner.engine.scheduler.run(survey(runner.session, repeat))
         finally:

@@ -16,8 +16,6 @@ from fitness.loop.journal import Journal
 from fitness.system.file_workspace import FileWorkspace
 from fitness.system.result_branch import Commit, publish
 
-_REMEMBERED = ("STATE.md", "iterations.jsonl")
-
 
 class Publisher:
     """A listener. The branch derives from the ledger, so publishing again repairs it."""
@@ -32,8 +30,7 @@ class Publisher:
             return
         commits = _commits(state)
         if commits and final:
-            texts = export_texts(state, Memory(state.trials, (), state.epoch.baseline))
-            commits[-1] = replace(commits[-1], texts={name: texts[name] for name in _REMEMBERED})
+            commits[-1] = replace(commits[-1], texts=self._remembered(state))
         try:
             branch = publish(self._workspace, state.started.run, commits)
         except FitnessError as error:
@@ -41,6 +38,23 @@ class Publisher:
             return
         if branch and branch != state.branch:
             self._journal.record(events.Published(branch=branch))
+
+    def _remembered(self, state: RunState) -> dict[str, str]:
+        """The run's log and state, which add to files of those names and never replace them."""
+        texts = export_texts(state, Memory(state.trials, (), state.epoch.baseline))
+        workspace = self._workspace
+        changes = workspace.project.changes(state.epoch.incumbent.candidate)
+        log, page = (
+            workspace.read(workspace.start.version(workspace.project.path(name), changes))
+            .decode(errors="replace")
+            .rstrip("\n")
+            for name in ("iterations.jsonl", "STATE.md")
+        )
+        is_ours = not page or "## Where it stands" in page
+        return {
+            "iterations.jsonl": (f"{log}\n" if log else "") + texts["iterations.jsonl"],
+            "STATE.md" if is_ours else "STATE.fitness.md": texts["STATE.md"],
+        }
 
 
 def _commits(state: RunState) -> list[Commit]:

@@ -10,6 +10,7 @@ import typer
 
 if TYPE_CHECKING:
     from fitness.api.run import Run
+    from fitness.core.trial import Trial
     from fitness.memory.store import Store
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value and nothing else.")]
@@ -71,6 +72,13 @@ def find_run(name: str | None = None, number: int | None = None) -> Run:
 
     store = find_store()
     return load(name or goal_name(store), number, store=store.root)
+
+
+def artifact_lines(trial: Trial) -> list[str]:
+    from fitness.system.artifacts import artifact_folder
+
+    folder = artifact_folder(find_store().root, trial.candidate)
+    return [f"Its artifacts are in {folder}"] if folder.is_dir() else []
 
 
 def conclude(run: Run, as_json: bool, *, where: str = "") -> NoReturn:

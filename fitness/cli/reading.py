@@ -10,13 +10,13 @@ from fitness.cli.output import (
     AsJson,
     Name,
     RunNumber,
+    artifact_lines,
     display,
     find_run,
     find_store,
     goal_name,
     print_json,
 )
-from fitness.core.errors import ConfigError
 
 
 def status(name: Name = None, run_number: RunNumber = None, as_json: AsJson = False) -> None:
@@ -56,19 +56,13 @@ def show(
 ) -> None:
     """Show one trial, with its deltas, diff and lesson."""
     run = find_run(name, run_number)
-    try:
-        trial = run.state.trial(number)
-    except KeyError:
-        decided = len(run.state.trials)
-        raise ConfigError(
-            f"There is no trial {number}. `fitness log` lists all {decided}."
-        ) from None
+    trial = run.state.trial(number)
     if as_json:
         print_json(trial.to_record())
         return
     from fitness.views.terminal import trial_detail
 
-    display(trial_detail(run.state, trial))
+    display(trial_detail(run.state, trial), *artifact_lines(trial))
 
 
 def memory(

@@ -35,12 +35,13 @@ def demo(
 
 def score(
     repeat: Annotated[int, typer.Option(help="Read this often, and show the noise.")] = 1,
+    trial: Annotated[int | None, typer.Option(help="Score this past trial again.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Score the working tree: both scores, by component."""
     from fitness.api.project import Project
 
-    found = Project().score(repeat)
+    found = Project().score(repeat, trial)
     if as_json:
         print_json(
             {

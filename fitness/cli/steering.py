@@ -9,6 +9,7 @@ from fitness.cli.output import (
     AsJson,
     Name,
     RunNumber,
+    artifact_lines,
     display,
     find_run,
     find_store,
@@ -103,13 +104,13 @@ def apply(run_number: RunNumber = None, as_json: AsJson = False) -> None:
     from fitness.api.results import apply_best
 
     project = Project()
-    written = apply_best(project, find_run(project.name, run_number))
+    run = find_run(project.name, run_number)
+    written = apply_best(project, run)
     if as_json:
         print_json({"files": written})
-    elif written:
-        display("Applied the best result to:", *(f"  {path}" for path in written))
-    else:
-        display("The working tree already has the best result.")
+        return
+    done = "Applied the best result to:" if written else "The working tree has the best result."
+    display(done, *(f"  {path}" for path in written), *artifact_lines(run.best))
 
 
 def terminal_supervisor(project: "Project") -> Callable[["Trial"], None]:

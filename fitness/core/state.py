@@ -10,6 +10,7 @@ from fitness.core import events
 from fitness.core.authority import Tier
 from fitness.core.candidate import candidate_key, decode_candidate, digest, encode_candidate
 from fitness.core.composite import Fitness
+from fitness.core.errors import ConfigError
 from fitness.core.instrument_score import InstrumentScore
 from fitness.core.reading import CheckResult, Reading
 from fitness.core.stopping import StopReason
@@ -172,13 +173,15 @@ class RunState:
         ]
 
     def trial(self, number: int) -> Trial:
-        """The trial as recorded. Raises `KeyError` if it has not been decided."""
+        """The trial as recorded."""
+        if number and number not in self._positions:
+            raise ConfigError(f"There is no trial {number}: the run has {len(self.trials)}.")
         return self.trials[self._positions[number]] if number else self.epochs[0].baseline
 
     def not_reviewable(self, number: int) -> str:
         """Why a person cannot approve or refuse this trial, or nothing if they can."""
         if number not in self._positions:
-            return f"There is no trial {number}. `fitness review` lists those that are pending."
+            return f"There is no trial {number} to review."
         trial = self.trial(number)
         redefines = trial.changed is Changed.DEFINITION and trial.status is Status.KEPT
         if number in self.reviews:

@@ -8,6 +8,7 @@ from typing import Any
 
 from fitness.core.errors import ConfigError
 from fitness.core.limits import MAX_GOAL_BYTES, MAX_NESTING
+from fitness.formats.text_file import read_text_file
 
 GOAL_FILE = "fitness.toml"
 
@@ -19,14 +20,7 @@ def find_goal_file(start: Path) -> Path | None:
 
 
 def read_goal_text(path: Path) -> str:
-    try:
-        if path.stat().st_size > MAX_GOAL_BYTES:
-            raise ConfigError(f"{path} is over {MAX_GOAL_BYTES // 10**6} MB. Shorten it.")
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeError:
-        raise ConfigError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
-    except OSError as error:
-        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+    return read_text_file(path, MAX_GOAL_BYTES)
 
 
 def parse_toml(text: str) -> dict[str, Any]:

@@ -36,6 +36,8 @@ def contest(
         step = referee().step(challenger, incumbent, readings_left=left, idea_cost=idea_cost)
         if isinstance(step, Ruling):
             return step
+        if step.key == incumbent:
+            step = _past_failures(step, failures[incumbent])
         result = yield from take(step)
         if problem_of(result):
             failures[step.key] += 1
@@ -49,4 +51,9 @@ def learn_noise(
     """Repeat a baseline that has been read once, as often as the keep rule needs."""
     failures = 0
     while failures < _TRIES and left() != 0 and (read := referee().opening(key, left())):
-        failures += bool(problem_of((yield from take(read))))
+        failures += bool(problem_of((yield from take(_past_failures(read, failures)))))
+
+
+def _past_failures(read: Read, failures: int) -> Read:
+    """The keep rule learns nothing from a failure, and would ask for the same seed for ever."""
+    return Read(read.key, read.seed ^ failures)

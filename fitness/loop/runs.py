@@ -33,6 +33,8 @@ class Plan:
     driven: bool = False
     which: Literal["unfinished", "new", "latest"] = "unfinished"
     """`latest` takes up even a finished run, with the limits that it had."""
+    origin: dict[str, Any] | None = None
+    """Another run's starting point, for a new one to start from."""
 
 
 def open_journal(
@@ -52,7 +54,7 @@ def open_journal(
             # Its baseline was never read, so it holds nothing.
             shutil.rmtree(folder)
             number -= 1
-    origin = workspace.begin(None)
+    origin = workspace.begin(plan.origin)
     started = events.Started(
         format=events.FORMAT,
         name=plan.name,

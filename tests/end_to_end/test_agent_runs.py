@@ -216,3 +216,36 @@ def test_secrets_reach_no_ledger_or_report(tmp_path):
     written = [path for path in (project.folder / ".fitness/runs").rglob("*") if path.is_file()]
     assert len(written) >= 3
     assert not [path for path in written if b"0123456789abcdefghij" in path.read_bytes()]
+
+
+def test_the_result_branch_adds_to_the_users_own_log_and_state(tmp_path):
+    project = counting(tmp_path, "", write("notes.txt", "good\n"))
+    project.write({"iterations.jsonl": '{"iteration": "mine"}', "STATE.md": "My own notes\n"})
+    project.git("add", "-A")
+    project.git("commit", "-m", "Keep notes")
+    branch = project.json("optimize", "--trials", 1, code=0)["branch"]
+    log = project.git("show", f"{branch}:iterations.jsonl").splitlines()
+    assert (log[0], len(log)) == ('{"iteration": "mine"}', 2)
+    assert project.git("show", f"{branch}:STATE.md") == "My own notes\n"
+    assert "IMPROVED" in project.git("show", f"{branch}:STATE.fitness.md")
+
+
+def test_weights_survive_a_failed_evaluation_and_the_trial_is_scored_again(tmp_path):
+    goal = f"""
+[measure]
+command = "(test -e weights.bin || cp size.txt weights.bin) && python score.py"
+artifacts = ["weights.bin"]
+[metrics.size]
+direction = "maximize"
+[files]
+editable = ["size.txt"]
+{AGENT}"""
+    score = "size = int(open('weights.bin').read())\nassert size < 5\nprint(size)"
+    files = {"fitness.toml": goal, "size.txt": "1", "score.py": score}
+    project = CliProject(tmp_path, files | {"agent.py": scripted_agent(write("size.txt", "7"))})
+    project.run("optimize", "--trials", 1, code=1)
+    assert project.statuses() == ["failed"]
+    saved = project.run("show", 1).stdout.rpartition("Its artifacts are in ")[2].strip()
+    (tmp_path / saved / "weights.bin").write_text("8")
+    project.write({"score.py": score.replace("5", "50")})
+    assert project.json("score", "--trial", 1)["metrics"] == {"size": 8}

@@ -49,7 +49,7 @@ def read(text, encoding="utf-8"):
         ('name = "empty"', "no external signal"),
         ("a = " + "[" * 5000, "nested over"),
         ("a." * 200_000 + "a = 1", "nested over"),
-        ("#" * 2_000_000, "over 1 MB"),
+        ("#" * 2_000_000, "the limit is 1,000,000"),
     ],
     ids=lambda value: value[-30:],
 )
