@@ -5,59 +5,77 @@ from dataclasses import dataclass
 import numpy as np
 
 from fitness.core.metric import Metric
-from fitness.optimizers.gaussian_process import Embedding, Evidence, Features, Kernel, Posterior, P
+from fitness.optimizers.gaussian_process import (
+    LEAST_NUGGET,
+    Embedding,
+    Features,
+    Kernel,
+    Likelihood,
+    Posterior,
+)
 from fitness.optimizers.search_space import Array
 
-P.update(
-    warps=("linear", "log", "tail"),
-    tail=0.5,
-    bonus=2.0,
-    tailbonus=0.0,
-    rough=1.0,
-    pess=0.0,
-    infl=1.0,
-)
+# How far under the best reading the "tail" scale puts its limit, in gaps from median to best.
+_TAIL_ROOM = 0.7
+# Readings gather where results are good, so unvisited places are this many deviations worse.
+_PESSIMISM = 0.8
+# The least deviation, as a share of the way from the best reading to the metric's `best`.
+_LEAST_SPREAD = 0.1
+# The log odds for the scale that the user declared, and against "tail", which bounds the metric.
+_DECLARED_ODDS = 2.0
+_TAIL_ODDS = -1.0
+_JITTER = 0.8
 
 
 class Warp:
-    """An invertible map from a metric's values to standardized badness."""
+    """An invertible map from a metric's values to standardized badness.
 
-    def __init__(self, kind: str, values: Array, rising: bool) -> None:
+    Its kind is "linear", "log", or "tail": the logarithm of the distance from a limit just beyond
+    the best reading, which spreads out good readings and damps cliffs.
+    """
+
+    def __init__(self, kind: str, metric: Metric, values: Array) -> None:
+        rising = metric.direction == "maximize" if metric.direction else metric.at_most is None
         self._sign = -1.0 if rising else 1.0
-        self._side, self._edge = 0.0, 0.0
-        if kind == "log":
-            positive = values[values > 0]
-            self._side = 1.0
-            self._edge = (
-                0.0
-                if len(positive) == len(values)
-                else min(values.min(), 0) - (positive.min() if len(positive) else 1) / 2
-            )
-        elif kind != "linear":
-            badness = np.unique(self._sign * values)
-            gap = badness[len(badness) // 2] - badness[0] or 1.0
-            self._side = self._sign
-            self._edge = badness[0] - P[kind] * gap
+        self._unit = float(np.abs(values).max()) or 1.0
+        self._side = {"linear": 0.0, "log": 1.0, "tail": self._sign}[kind]
+        self._edge = _edge(kind, self._side * values / self._unit)
         self._centre, self._spread = 0.0, 1.0
         plain = self.forward(values)
-        self._centre = plain.mean()
-        self._spread = plain.std() if np.ptp(plain) else 0.1 * abs(self._centre) or 1.0
-        self._centre += P["pess"] * self._spread
+        # On a plateau the readings barely differ, yet far better ones may lie elsewhere.
+        way = 0.0
+        if metric.best is not None:
+            top = values[[plain.argmin()]]
+            way = float((self._sign * (top - metric.best) * self.slope(top))[0])
+        least = _LEAST_SPREAD * min(way, 3.0 if self._side else 1e6)
+        self._spread = max(plain.std(), least) if np.ptp(plain) or least > 0 else 0.05
+        self._centre = plain.mean() + _PESSIMISM * plain.std()
 
     def forward(self, values: Array) -> Array:
+        values = values / self._unit
         if self._side:
             values = self._side * np.log(self._side * values - self._edge)
         return (self._sign * values - self._centre) / self._spread
 
     def backward(self, badness: Array) -> Array:
-        values = self._sign * (self._centre + self._spread * badness)
+        values = badness * (self._sign * self._spread) + self._sign * self._centre
         if self._side:
-            values = self._side * (np.exp(np.minimum(self._side * values, 300)) + self._edge)
-        return values
+            values = self._side * (np.exp(np.minimum(self._side * values, 50)) + self._edge)
+        return values * self._unit
 
     def slope(self, values: Array) -> Array:
-        stretch = self._side * values - self._edge if self._side else np.ones_like(values)
-        return 1 / (self._spread * stretch)
+        """How much badness one unit of the metric makes, at each of `values`."""
+        stretch = self._side * values / self._unit - self._edge + (not self._side)
+        return 1 / (self._spread * stretch) / self._unit
+
+
+def _edge(kind: str, values: Array) -> float:
+    """The limit from which a logarithm counts. It lies under every one of `values`."""
+    if kind == "linear" or (kind == "log" and values.min() > 1e-100):
+        return 0.0
+    levels = np.unique(values)
+    gap = levels[min(1, len(levels) - 1) if kind == "log" else len(levels) // 2] - levels[0]
+    return float(levels[0] - max(_TAIL_ROOM * gap, 1e-12))
 
 
 @dataclass(frozen=True)
@@ -65,61 +83,61 @@ class Fit:
     """What is learned about a metric from time to time, and kept between suggestions."""
 
     warp: str
-    kernel: Kernel
+    knobs: Array
+
+    def kernel(self, embedding: Embedding, count: int, random: np.random.Generator) -> Kernel:
+        """A kernel near the fitted one. Few readings leave it in doubt, so each call differs."""
+        width = _JITTER * min(1.0, (10 / count) ** 0.5)
+        return Kernel.from_knobs(embedding, random.normal(self.knobs, width))
 
 
-def _rising(metric: Metric) -> bool:
-    return metric.direction == "maximize" if metric.direction else metric.at_most is None
-
-
-def fit_metric(
-    metric: Metric, embedding: Embedding, features: Features, values: Array, readings: Array
-) -> Fit:
-    evidence = Evidence(embedding, features, readings)
-    kinds = [kind for kind in P["warps"] if kind != "log" or values.min() >= 0]
-    warps = {kind: Warp(kind, values, _rising(metric)) for kind in kinds}
+def fit_metric(metric: Metric, embedding: Embedding, features: Features, values: Array) -> Fit:
+    likelihood = Likelihood(embedding, features)
+    kinds = ["linear", "tail", *(["log"] if values.min() >= 0 else [])]
+    if len(np.unique(values)) < 3:
+        # Every scale fits two levels equally well.
+        kinds = [metric.scale if values.min() > 0 else "linear"]
+    warps = {kind: Warp(kind, metric, values) for kind in kinds}
 
     def misfit(kind: str, knobs: Array) -> float:
         warp = warps[kind]
-        loss = evidence.loss(knobs, warp.forward(values))[0] - np.log(warp.slope(values)).sum()
-        return loss - P["bonus"] * (kind == metric.scale) - P["tailbonus"] * kind.startswith("tail")
+        odds = _DECLARED_ODDS * (kind == metric.scale) + _TAIL_ODDS * (kind == "tail")
+        stretch = float(np.log(warp.slope(values)).sum())
+        return likelihood.loss(knobs, warp.forward(values))[0] - stretch - odds
 
-    first = min(kinds, key=lambda kind: misfit(kind, evidence.prior))
-    knobs = evidence.fit(warps[first].forward(values), evidence.prior)
+    first = min(kinds, key=lambda kind: misfit(kind, likelihood.neutral))
+    knobs = likelihood.fit(warps[first].forward(values), likelihood.neutral)
     best = min(kinds, key=lambda kind: misfit(kind, knobs))
     if best != first:
-        knobs = evidence.fit(warps[best].forward(values), knobs)
-    return Fit(best, evidence.kernel(knobs))
+        knobs = likelihood.fit(warps[best].forward(values), knobs)
+    return Fit(best, knobs)
 
 
 class MetricModel:
+    """Predicts a metric from its `values` at the first rows of `features`.
+
+    `noise` is the variance of one reading on the warped scale. What the kernel's nugget holds
+    beyond that is roughness: it repeats, so a search can profit from it.
+    """
+
     def __init__(
         self,
-        metric: Metric,
-        fit: Fit,
+        warp: Warp,
+        kernel: Kernel,
         features: Features,
         values: Array,
-        readings: Array,
         noise: float,
-        at: float,
+        errors: Array,
     ) -> None:
-        self._warp = warp = Warp(fit.warp, values, _rising(metric))
-        targets = warp.forward(values)
-        noise = float(noise * warp.slope(np.array([at]))[0]) ** 2
-        self._rough = max(fit.kernel.nugget - noise, 1e-6)
-        nuggets = np.full(len(features.place), self._rough + noise)
-        nuggets[: len(values)] = (
-            self._rough
-            + noise / readings
-            + fit.kernel.nugget * np.expm1(fit.kernel.tilt * (targets - targets.min())).clip(0)
-        )
-        self._posterior = Posterior(fit.kernel, features, targets, nuggets)
-        self.denoised = warp.backward(
-            targets - (noise / readings + (1 - P["rough"]) * self._rough) * self._posterior.weights
-        )
+        """`errors` holds the variance by which each value may be off, on the warped scale."""
+        self.warp, targets = warp, warp.forward(values)
+        self._roughness = max(kernel.nugget - noise, LEAST_NUGGET)
+        nuggets = np.full(len(features.place), self._roughness + noise)
+        nuggets[: len(values)] = self._roughness + errors
+        self._posterior = Posterior(kernel, features, targets, nuggets)
+        self.denoised = warp.backward(targets - errors * self._posterior.weights)
 
-    def draw(self, features: Features, normals: Array) -> Array:
-        """Plausible values: a row for each point, and a column for each of `normals`."""
+    def predict(self, features: Features, novelty: Array | float = 1.0) -> tuple[Array, Array]:
+        """The mean and deviation of the badness. Roughness counts as far as a point is novel."""
         mean, variance = self._posterior.predict(features)
-        deviation = np.sqrt(variance + P["rough"] * self._rough) * P["infl"]
-        return self._warp.backward(mean[:, None] + deviation[:, None] * normals)
+        return mean, np.sqrt(variance + self._roughness * novelty)

@@ -55,13 +55,9 @@ class Range:
         if self.step:
             value = self.low + self.step * round((value - self.low) / self.step)
         if not self.integer:
-            # A millionth of the range is finer than any search resolves, and reads well.
-            unit = (
-                self.step * 1e-6
-                if self.step
-                else (value * min(self.span, 1) if self.log else self.span) * 1e-5
-            )
-            value = round(value, -math.floor(math.log10(unit))) if unit else value
+            # Digits finer than any search resolves would only make the value hard to read.
+            scale = self.step or (value * min(self.span, 1) if self.log else self.span)
+            value = round(value, (9 if self.step else 5) - math.floor(math.log10(scale or 1)))
         return min(max(value, self.low), self.high)
 
     def coordinates(self) -> list[float]:
@@ -103,8 +99,6 @@ class SearchSpace:
         self.axes = [_axis(distribution) for distribution in distributions.values()]
         self.names = list(distributions)
         self.counts = np.array([axis.count for axis in self.axes], dtype=float)
-        self.size = math.prod(self.counts.tolist())
-        """The number of points, which may be infinite."""
         self.categorical = np.array([isinstance(axis, Choices) for axis in self.axes], dtype=bool)
         stepped = [(i, a) for i, a in enumerate(self.axes) if isinstance(a, Range) and a.step]
         self._stepped = [index for index, _ in stepped]
@@ -126,9 +120,21 @@ class SearchSpace:
             dtype=float,
         )
 
-    def decode(self, point: Array) -> dict[str, Any]:
-        located = zip(self.names, self.axes, point.tolist(), strict=True)
-        return {name: axis.value(at) for name, axis, at in located if not math.isnan(at)}
+    def decode(self, point: Array, like: Candidate | None = None) -> dict[str, Any]:
+        """The values at `point`. A float that has not moved from `like` keeps all its digits."""
+        params = {}
+        for name, axis, at in zip(self.names, self.axes, point.tolist(), strict=True):
+            before = like.get(name) if like and axis.count == math.inf else None
+            unmoved = isinstance(before, float) and axis.coordinate(before) == at
+            params[name] = before if unmoved else axis.value(at)
+        return params
+
+    def key(self, candidate: Candidate) -> bytes:
+        return point_key(self.encode(candidate))
+
+    def nearest(self, points: Array) -> Array:
+        """`points` moved into the space, with the middle for what they lack."""
+        return self.snap(np.where(np.isnan(points), self.middle(), points))
 
     def snap(self, points: Array) -> Array:
         """The nearest points that lie in the space."""
@@ -144,7 +150,8 @@ class SearchSpace:
 
     def middle(self) -> Array:
         """The middle of every range, with the first of every set of choices."""
-        return self.snap(np.where(self.categorical, 0.0, 0.5)[None])[0]  # type: ignore[no-any-return]
+        middle: Array = self.snap(np.where(self.categorical, 0.0, 0.5)[None])[0]
+        return middle
 
     def sample(self, random: np.random.Generator, count: int) -> Array:
         points = random.random((count, len(self.axes)))
@@ -153,15 +160,17 @@ class SearchSpace:
         )
         return self.snap(points)
 
-    def every_point(self) -> Iterator[Array]:
-        """The points of a finite space."""
-        for coordinates in itertools.product(*(axis.coordinates() for axis in self.axes)):
-            yield np.array(coordinates, dtype=float)
+    def wander(self, random: np.random.Generator) -> Iterator[Array]:
+        """Some points at random and then, if the space is finite, every one."""
+        yield from self.sample(random, 100)
+        if np.isfinite(self.counts).all():
+            for coordinates in itertools.product(*(axis.coordinates() for axis in self.axes)):
+                yield np.array(coordinates, dtype=float)
 
 
 def point_key(point: Array) -> bytes:
     """What equal points share."""
-    return (np.nan_to_num(point, nan=-9.0).round(11) + 0.0).tobytes()
+    return (np.fmax(point, -9.0).round(11) + 0.0).tobytes()
 
 
 def _axis(distribution: BaseDistribution) -> Range | Choices:

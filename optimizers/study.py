@@ -88,10 +88,10 @@ def frozen_trial(
 ) -> FrozenTrial:
     """A finished Optuna trial with the values of `candidate` that lie in `space`."""
     params = {}
-    for name, distribution in space.items():
-        if name in candidate:
-            forms = (candidate[name], _as_choice(candidate[name]))
-            params |= {name: form for form in reversed(forms) if _holds(distribution, form)}
+    for name in [name for name in space if name in candidate]:
+        for form in (_as_choice(candidate[name]), candidate[name]):
+            if _holds(space[name], form):
+                params[name] = form
     return optuna.trial.create_trial(
         state=TrialState.COMPLETE if score else TrialState.FAIL,
         value=score.value if score else None,

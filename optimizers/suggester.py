@@ -1,213 +1,120 @@
-"""Chooses the next point: the one with the highest expected improvement of the composite.
+"""Chooses the next point: a short opening, and then the one that promises most."""
 
-Each metric has a model of its own, and the known formula combines their draws (Astudillo and
-Frazier, "Bayesian Optimization of Composite Functions", 2019).
-"""
-
-from collections.abc import Callable, Container, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Container
 from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from threadpoolctl import ThreadpoolController
 
+from fitness.core.candidate import Candidate
 from fitness.core.composite import Fitness
-from fitness.core.metric import Metric
-from fitness.optimizers.gaussian_process import Embedding, Features, P
-from fitness.optimizers.metric_model import Fit, MetricModel, fit_metric
+from fitness.optimizers.acquisition import Acquisition
+from fitness.optimizers.gaussian_process import Embedding, squared_distances
+from fitness.optimizers.observations import Observations
 from fitness.optimizers.search_space import Array, SearchSpace, point_key
+from fitness.optimizers.surrogate import Modeller
 
-P.update(
-    init=4,
-    initw=0.6,
-    draws=48,
-    wide=1.4,
-    rounds=3,
-    glob=100,
-    loc=200,
-    ref=80,
-    grow=1.2,
-    centre=0.0,
-    near=0.0,
-    top=5,
-    elite=6,
-    smin=0.02,
-    smax=0.5,
-    decay=0.0,
-    localevery=0,
-    radius=0.2,
-)
+_OPENING_READINGS = 3
+_RANDOM_POINTS, _LOCAL_POINTS, _REFINING_POINTS = 100, 200, 80
+_PARENTS = 6
+_ROUNDS = 3
+_NARROWING = 0.6
+_SHORTEST_STEP, _LONGEST_STEP = 0.015, 0.5
 
 
-@dataclass(frozen=True)
-class Observations:
-    points: Array
-    values: Array
-    """A column for each metric. A row of NaN is a failure."""
-    readings: Array
-    running: Array
-    noise: Mapping[str, float] = field(default_factory=dict)
-
-
-@cache
-def _normals(metrics: int, count: int) -> tuple[Array, Array]:
-    random = np.random.default_rng(0)
-    wide = 1 + (P["wide"] - 1) * min(1, 2 / metrics)
-    strata = wide * ndtri((np.arange(count) + 0.5) / count)
-    tries = [np.array([random.permutation(strata) for _ in range(metrics)]) for _ in range(50)]
-    normals = min(tries, key=lambda t: np.abs(t @ t.T).sum())
-    weights = np.exp(-(normals**2).sum(0) * (1 - wide**-2) / 2)
-    return normals, weights / weights.sum()
-
-
-def checkpoint(count):
-    size = 2
-    while (following := max(size + 1, int(size * P["grow"]))) <= count:
-        size = following
-    return min(size, count)
+class Suggestion(NamedTuple):
+    params: dict[str, Any]
+    score: float | None
+    """The predicted score, once there is a model."""
 
 
 class Suggester:
+    """`restrict` blanks the coordinates that a conditional space would not use."""
+
     def __init__(self, space: SearchSpace) -> None:
-        self.space, self.embedding = space, Embedding(space)
-        self._fits = {}
+        self.space, self._embedding = space, Embedding(space)
+        self.restrict: Callable[[Array], Array] = lambda points: points
+        self._modeller = Modeller(self._embedding)
 
-    def _model(self, name, metric, features, values, readings, noise, at):
-        size = checkpoint(len(values))
-        key = (metric, features.place[:size].tobytes(), values[:size].tobytes())
-        if self._fits.get(name, (None,))[0] != key:
-            self._fits[name] = (
-                key,
-                fit_metric(
-                    metric,
-                    self.embedding,
-                    features.rows(slice(size)),
-                    values[:size],
-                    readings[:size],
-                ),
-            )
-        return MetricModel(metric, self._fits[name][1], features, values, readings, noise, at)
+    def suggest(
+        self,
+        seen: Observations,
+        fitness: Fitness,
+        taken: Container[bytes],
+        random: np.random.Generator,
+        like: Candidate,
+    ) -> Suggestion | None:
+        """Parameters that are not `taken`, if any turn up. Unmoved ones stay as `like` has them."""
+        known = ~np.isnan(seen.values)
+        if known.sum(axis=0).min() < _OPENING_READINGS or not known.all(axis=1).any():
+            params = self._first_new(self._opening(seen, random), taken, like)
+            return None if params is None else Suggestion(params, None)
+        # The matrices are small, so more threads would only fight the evaluator for cores.
+        with _thread_pools().limit(limits=1, user_api="blas"), np.errstate(all="ignore"):
+            models = (self.space, self._embedding, self._modeller)
+            promise = Acquisition(*models, seen, fitness, random)
+            params = self._first_new(self._climb(promise, seen, random), taken, like)
+            if params is None:
+                return None
+            point = self.restrict(self.space.encode(params)[None])
+            return Suggestion(params, float(promise.likely_scores(point).value[0]))
 
-    def suggest(self, seen: Observations, fitness: Fitness, taken: Container[bytes], random):
-        space = self.space
-        failed = np.isnan(seen.values).all(1)
-        good = ~failed
-        visited = np.vstack([seen.points[good], seen.points[failed], seen.running])
-        if good.sum() < P["init"]:
-            pool = space.sample(random, 20)
-            pool = space.snap(
-                np.where(
-                    space.categorical, pool, 0.5 + P["initw"] * (pool - 0.5) * (len(visited) > 1)
-                )
-            )
-            a, b = self.embedding(pool).place, self.embedding(visited).place
-            order = np.argsort(-((a[:, None] - b) ** 2).sum(2).min(1, initial=9))
-            return self._first_new(np.vstack([pool[order], space.sample(random, 100)]), taken)
-        features = self.embedding(visited)
-        values = seen.values[good]
-        raw = fitness.arrays(dict(zip(fitness.metrics, values.T)))
-        lead = np.lexsort((raw.mean, raw.value, -raw.violation))[-1]
-        models = {
-            name: self._model(
-                name,
-                metric,
-                features,
-                values[:, i],
-                seen.readings[good],
-                seen.noise.get(name, 0.0),
-                values[lead, i],
-            )
-            for i, (name, metric) in enumerate(fitness.metrics.items())
-        }
-        known = fitness.arrays({name: m.denoised for name, m in models.items()})
-        violation = np.where(raw.violation == 0, 0, known.violation)
-        order = np.lexsort((known.mean, known.value, -violation))[::-1]
-        best, gap = (known.value + 0.01 * known.mean)[order[0]], violation[order[0]]
-        normals, weights = _normals(len(models), P["draws"])
-        crash = None
-        if failed.any():
-            labels = np.r_[np.ones(good.sum()), -np.ones(failed.sum())]
-            every = self.embedding(seen.points)
-            crash = self._model(
-                "",
-                Metric(direction="maximize"),
-                every,
-                np.where(failed, -1.0, 1.0),
-                np.ones(len(failed)),
-                0.0,
-                1.0,
-            )
-        lead_place = features.place[order[0]]
-        n = len(visited)
-        local = P["localevery"] and n % P["localevery"] == 0
+    def _opening(self, seen: Observations, random: np.random.Generator) -> Array:
+        """The middle, and then points far from those visited, ever further out."""
+        space, visited = self.space, np.vstack([seen.points, seen.running])
+        pool = space.sample(random, 20)
+        reach = min(1.0, 0.3 + 0.1 * len(visited))
+        pool = space.snap(np.where(space.categorical, pool, 0.5 + reach * (pool - 0.5)))
+        places = self._embedding(pool).place, self._embedding(visited[-200:]).place
+        room = squared_distances(*places).min(axis=1, initial=np.inf)
+        return np.vstack([space.middle(), pool[np.argsort(-room)], space.sample(random, 20)])
 
-        def acquire(points):
-            at = self.embedding(points)
-            drawn = fitness.arrays(
-                {name: m.draw(at, z) for (name, m), z in zip(models.items(), normals)}
-            )
-            if gap:
-                gain = (
-                    gap
-                    - drawn.violation
-                    + (drawn.violation == 0) * gap * (1 + drawn.value.clip(0, 100) / 100)
-                )
-            else:
-                gain = drawn.value + 0.01 * drawn.mean - best
-                gain = np.where(
-                    drawn.violation > 0, np.minimum(gain, 0) - 100 * drawn.violation, gain
-                )
-            expected = np.maximum(gain, 0) @ weights
-            worth = np.where(expected > 0, np.log(expected + 1e-300), -50 + gain.max(1))
-            if crash:
-                mean, high = crash.draw(at, np.array([0.0, -1.0])).T
-                worth += 2 * np.log(ndtr(mean / (high - mean)) + 1e-12)
-            if P["centre"]:
-                worth -= (
-                    P["centre"] * (10 / n) * ((2 * points[:, ~space.categorical] - 1) ** 4).sum(1)
-                )
-            if P["near"]:
-                worth -= P["near"] * (10 / n) ** P["decay"] * ((at.place - lead_place) ** 2).sum(1)
-            if local:
-                worth -= ((at.place - lead_place) ** 2).sum(1) / P["radius"] ** 2
-            return worth
+    def _climb(
+        self, promise: Acquisition, seen: Observations, random: np.random.Generator
+    ) -> Array:
+        """Points in falling order of promise, from a few rounds of evolution."""
+        parents = self.space.nearest(seen.points[promise.leaders[:_PARENTS]])
+        nearby = self._mutate(_pick(parents, _LOCAL_POINTS, random), 1.0, random)
+        pool = np.vstack([parents, self.space.sample(random, _RANDOM_POINTS), nearby])
+        worth = promise(self.restrict(pool))
+        for round_ in range(_ROUNDS):
+            elite = pool[np.argsort(-worth)[:_PARENTS]]
+            one, other = (_pick(elite, _REFINING_POINTS, random) for _ in range(2))
+            crossed = (random.random(one.shape) < 0.5) & (random.random((len(one), 1)) < 0.5)
+            children = self._mutate(np.where(crossed, other, one), _NARROWING**round_, random)
+            pool = np.vstack([pool, children])
+            worth = np.concatenate([worth, promise(self.restrict(children))])
+        return pool[np.argsort(-worth)]
 
-        parents = space.snap(
-            np.where(
-                np.isnan(visited[order[: P["top"]]]), space.middle(), visited[order[: P["top"]]]
-            )
-        )
-        pool = np.vstack(
-            [space.sample(random, P["glob"]), self._mutate(parents, P["loc"], random, 1.0)]
-        )
-        worth = acquire(pool)
-        for round_ in range(P["rounds"]):
-            elite = pool[np.argsort(-worth)[: P["elite"]]]
-            fresh = self._mutate(elite, P["ref"], random, 0.7**round_, True)
-            pool, worth = np.vstack([pool, fresh]), np.r_[worth, acquire(fresh)]
-        return self._first_new(pool[np.argsort(-worth)], taken)
-
-    def _mutate(self, parents, count, random, reach, cross=False):
-        space, size = self.space, parents.shape[1]
-        pick = lambda: parents[(len(parents) * random.random(count) ** 2).astype(int)]
-        points = pick()
-        if cross:
-            points = np.where(
-                random.random((count, size)) < 0.5 * (random.random((count, 1)) < 0.5),
-                pick(),
-                points,
-            )
+    def _mutate(self, points: Array, reach: float, random: np.random.Generator) -> Array:
+        """Move some coordinates of each point, often only one, by steps of every size."""
+        space, (count, size) = self.space, points.shape
         moved = random.random((count, size)) < random.random((count, 1)) ** 2
         moved[np.arange(count), random.integers(size, size=count)] = True
-        scale = reach * np.exp(random.uniform(np.log(P["smin"]), np.log(P["smax"]), (count, 1)))
-        steps = np.maximum(scale, 0.6 / space.counts) * random.normal(size=(count, size))
+        scale = _SHORTEST_STEP * (_LONGEST_STEP / _SHORTEST_STEP) ** random.random((count, 1))
+        steps = np.maximum(reach * scale, 0.6 / space.counts) * random.normal(size=(count, size))
         swapped = np.where(random.random((count, size)) < 0.5, space.sample(random, count), points)
-        return space.snap(
-            np.where(moved, np.where(space.categorical, swapped, points + steps), points)
-        )
+        changed = np.where(space.categorical, swapped, points + steps)
+        return space.snap(np.where(moved, changed, points))
 
-    def _first_new(self, pool, taken):
-        for point in pool:
-            if point_key(self.space.encode(self.space.decode(point))) not in taken:
-                return point
+    def _first_new(
+        self, pool: Array, taken: Container[bytes], like: Candidate
+    ) -> dict[str, Any] | None:
+        for point, used in zip(pool, self.restrict(pool), strict=True):
+            if point_key(used) not in taken:
+                params = self.space.decode(point, like)
+                if point_key(self.restrict(self.space.encode(params)[None])[0]) not in taken:
+                    return params
         return None
+
+
+def _pick(ranked: Array, count: int, random: np.random.Generator) -> Array:
+    """Rows at random, the first ones most often."""
+    picked: Array = ranked[(len(ranked) * random.random(count) ** 2).astype(int)]
+    return picked
+
+
+@cache
+def _thread_pools() -> Any:
+    return ThreadpoolController()

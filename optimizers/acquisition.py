@@ -1,0 +1,119 @@
+"""What a point promises: the expected improvement of the composite.
+
+Each metric has a model of its own, and the known formula combines their draws (Astudillo and
+Frazier, "Bayesian Optimization of Composite Functions", 2019).
+"""
+
+from functools import cache
+
+import numpy as np
+from scipy.special import log_ndtr, ndtri
+
+from fitness.core.composite import Fitness, Scores
+from fitness.optimizers.gaussian_process import Embedding, Features, squared_distances
+from fitness.optimizers.observations import Observations, best_first, merit, scores_of
+from fitness.optimizers.search_space import Array, SearchSpace
+from fitness.optimizers.surrogate import Modeller
+
+_DRAWS = 48
+# The bar sits a little under the best, which on a rugged task is partly luck.
+_LENIENCY = 0.15
+_GAIN_POWER = 1.1
+# Closer than this to a visited point, a rugged metric mostly repeats itself.
+_NOVELTY_DISTANCE = 0.15
+_FAILURE_AVERSION = 2.0
+# People draw ranges around what they expect to work, so edges wait until there is evidence.
+_EDGE_AVERSION = 0.6
+_EDGE_FADING = 1.5
+_MOST_NEIGHBOURS = 200
+
+
+class Acquisition:
+    """Call it on points for the logarithm of their promise."""
+
+    def __init__(
+        self,
+        space: SearchSpace,
+        embedding: Embedding,
+        modeller: Modeller,
+        seen: Observations,
+        fitness: Fitness,
+        random: np.random.Generator,
+    ) -> None:
+        self._embedding, self._fitness, self._numbers = embedding, fitness, ~space.categorical
+        self._models, denoised = modeller.metrics(seen, fitness, random)
+        self._success = modeller.success(seen, fitness, random)
+        self._edge_aversion = _EDGE_AVERSION * (10 / len(seen.points)) ** _EDGE_FADING
+        scores = scores_of(denoised, fitness)
+        # Rounding must not push a reading that sits on its limit over it.
+        feasible = scores_of(seen.values, fitness).violation == 0
+        scores = scores._replace(violation=np.where(feasible, 0.0, scores.violation))
+        order = best_first(scores)
+        self.leaders = order[np.isfinite(scores.mean[order])]
+        """The rows that have a score, best first."""
+        own = self.leaders[self.leaders >= seen.borrowed]
+        self._set_bar(scores, own if len(own) else self.leaders, seen.running)
+        nearby = [seen.points[self.leaders[:_MOST_NEIGHBOURS]], seen.running]
+        self._visited = embedding(np.vstack(nearby)).place
+
+    def __call__(self, points: Array) -> Array:
+        features = self._embedding(points)
+        distances = squared_distances(features.place, self._visited).min(axis=1)
+        normals, weights = _normals(len(self._models))
+        drawn = self._draw(features, normals, -np.expm1(-distances / _NOVELTY_DISTANCE**2))
+        gains = self._gains(drawn)
+        expected = np.maximum(gains, 0) ** _GAIN_POWER @ weights
+        # Where no draw gains anything, the nearest miss still shows the way.
+        promise: Array = np.where(expected > 0, np.log(expected + 1e-300), gains.max(axis=1) - 700)
+        if self._success:
+            mean, deviation = self._success.predict(features)
+            threshold = self._success.warp.forward(np.zeros(1))
+            promise += _FAILURE_AVERSION * log_ndtr((threshold - mean) / deviation)
+        off_centre = np.square(2 * points[:, self._numbers] - 1)
+        promise -= self._edge_aversion * np.nansum(off_centre * off_centre, axis=1)
+        return promise
+
+    def likely_scores(self, points: Array) -> Scores:
+        """The scores of the median prediction of each metric."""
+        drawn = self._draw(self._embedding(points), np.zeros((len(self._models), 1)), 1.0)
+        return Scores(*(column[:, 0] for column in drawn))
+
+    def _set_bar(self, scores: Scores, leaders: Array, running: Array) -> None:
+        self._violation = float(scores.violation[leaders[0]])
+        best, runner_up = merit(scores)[leaders[[0, min(len(leaders) // 2, 8)]]]
+        self._bar = best - _LENIENCY * max(best - runner_up, 0.0)
+        if len(running):
+            # Trials under way are believed to turn out as predicted.
+            believed = self.likely_scores(running)
+            self._bar = merit(believed)[believed.violation == 0].max(initial=self._bar)
+
+    def _draw(self, features: Features, normals: Array, novelty: Array | float) -> Scores:
+        values = {}
+        for name, model, draws in zip(self._fitness.metrics, self._models, normals, strict=True):
+            mean, deviation = model.predict(features, novelty)
+            values[name] = model.warp.backward(mean[:, None] + deviation[:, None] * draws)
+        return self._fitness.arrays(values)
+
+    def _gains(self, drawn: Scores) -> Array:
+        gains: Array
+        if self._violation:
+            reward = self._violation * (1 + drawn.value.clip(0, 100) / 100)
+            gains = self._violation - drawn.violation + (drawn.violation == 0) * reward
+            return gains
+        gains = merit(drawn) - self._bar
+        return np.where(drawn.violation > 0, np.minimum(gains, 0) - 100 * drawn.violation, gains)
+
+
+@cache
+def _normals(metrics: int) -> tuple[Array, Array]:
+    """Stratified draws, a row for each metric, and their weights.
+
+    Improvement comes from the tails, so the draws are spread wide and weighted to make up for it.
+    """
+    random = np.random.default_rng(0)
+    width = 1 + 0.4 * min(1, 2 / metrics)
+    strata = np.tile(width * ndtri((np.arange(_DRAWS) + 0.5) / _DRAWS), (metrics, 1))
+    tries = [random.permuted(strata, axis=1) for _ in range(50)]
+    normals = min(tries, key=lambda draws: np.abs(draws @ draws.T).sum())
+    weights = np.exp(-(normals**2).sum(axis=0) * (1 - width**-2) / 2)
+    return normals, weights / weights.sum()
