@@ -22,6 +22,12 @@ class Comparison(NamedTuple):
     incumbent: Weighted
     incumbent_share: float = 0.0
     """How much of the lead's variance more readings of the incumbent alone would remove."""
+    handicap: float = 0.0
+    """What to add to the lead, for drift and for the incumbent's luck."""
+
+    def in_noise_units(self) -> tuple[float, float]:
+        """The fair lead, and its error."""
+        return (self.lead + self.handicap) / self.unit, self.error / self.unit
 
 
 def compare(seen: Observations, challenger: str, incumbent: str) -> Comparison:
@@ -33,7 +39,7 @@ def compare(seen: Observations, challenger: str, incumbent: str) -> Comparison:
 
 def level(seen: Observations, key: str, aspect: int = 0) -> tuple[Weighted, float]:
     """Weights that give a candidate's present level, and its variance in units of the noise's."""
-    samples, scatter, rate = seen.tracks[key].samples, seen.scores[aspect], seen.drift.rate
+    samples, scatter, rate = seen.tracks[key].samples, seen.scores[aspect], seen.wander.rate
     if not scatter.core:
         return _evenly(samples), 1 / len(samples)
     weights = trust([sample.scores[aspect] for sample in samples], scatter.cautious)
@@ -42,7 +48,7 @@ def level(seen: Observations, key: str, aspect: int = 0) -> tuple[Weighted, floa
         variance = 1 / (1 / (variance + rate * (sample.time - time)) + weight)
         gains.append(variance * weight)
         time = sample.time
-    if seen.drift.shows:
+    if seen.wander.shows:
         # The weights of a Kalman filter: each reading displaces a share of the earlier ones.
         rest = 1.0
         for position in reversed(range(len(samples))):
@@ -66,15 +72,27 @@ def _compare(seen: Observations, challenger: str, incumbent: str, aspect: int) -
     if pairs and _noise_cancels(seen, pairs):
         return _exactly([pair[0] for pair in pairs], [pair[1] for pair in pairs], aspect)
     if pairs and (unit := seen.paired_noise(aspect)):
-        return _in_pairs(pairs, unit, seen.drift.rate, aspect)
+        found = _in_pairs(seen, pairs, unit, aspect)
+    else:
+        found = _apart(seen, challenger, incumbent, aspect)
+    track = seen.tracks[incumbent]
+    # The cap ensures that whatever is kept also reads better.
+    handicap = min(found.handicap + track.luck / track.count, found.error / 2)
+    return found._replace(handicap=handicap)
+
+
+def _apart(seen: Observations, challenger: str, incumbent: str, aspect: int) -> Comparison:
+    """Each by all of its readings, which is the better way when seeds set little of the noise."""
     unit = seen.scores[aspect].cautious
     ours, our_variance = level(seen, challenger, aspect)
     theirs, their_variance = level(seen, incumbent, aspect)
+    rise, staleness = seen.trend.over(_gap(ours, theirs))
     our_error = own_noise(_latest(ours, aspect), unit) * math.sqrt(our_variance)
-    their_error = own_noise(_latest(theirs, aspect), unit) * math.sqrt(their_variance)
+    their_error = own_noise(_latest(theirs, aspect), unit) * math.sqrt(their_variance + staleness)
     error = math.hypot(our_error, their_error)
     share = (their_error / error) ** 2 if error else 0.0
-    return Comparison(_lead(ours, theirs, aspect), error, unit or error, ours, theirs, share)
+    lead = _lead(ours, theirs, aspect)
+    return Comparison(lead, error, unit or error, ours, theirs, share, -rise)
 
 
 def _noise_cancels(seen: Observations, pairs: Pairs) -> bool:
@@ -89,13 +107,21 @@ def _exactly(challenger: Sequence[Sample], incumbent: Sequence[Sample], aspect: 
     return Comparison(_lead(ours, theirs, aspect), 0.0, 0.0, ours, theirs)
 
 
-def _in_pairs(pairs: Pairs, unit: float, drift_rate: float, aspect: int) -> Comparison:
+def _in_pairs(seen: Observations, pairs: Pairs, unit: float, aspect: int) -> Comparison:
     leads = [ours.scores[aspect] - theirs.scores[aspect] for ours, theirs in pairs]
     weights = trust(leads, unit)
     ours, theirs = (list(zip(weights, side, strict=True)) for side in zip(*pairs, strict=True))
-    age = abs(_mean([(w, a.time - b.time) for w, (a, b) in zip(weights, pairs, strict=True)]))
-    error = own_noise(leads, unit) * math.sqrt(1 / sum(weights) + drift_rate * age)
-    return Comparison(_lead(ours, theirs, aspect), error, unit, ours, theirs)
+    gap = _gap(ours, theirs)
+    rise, staleness = seen.paired_trend.over(gap)
+    variance = 1 / sum(weights) + staleness + seen.wander.rate * abs(gap)
+    error = own_noise(leads, unit) * math.sqrt(variance)
+    return Comparison(_lead(ours, theirs, aspect), error, unit, ours, theirs, handicap=-rise)
+
+
+def _gap(ours: Weighted, theirs: Weighted) -> float:
+    """How much later the challenger was read."""
+    new, old = (_mean([(w, sample.time) for w, sample in side]) for side in (ours, theirs))
+    return new - old
 
 
 def _evenly(samples: Sequence[Sample]) -> Weighted:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 _SCALES = (0.6, 1.5, 4.0, 12.0)
 _HELPS = slice(1, 1 + len(_SCALES))
-_BELIEF = (2.0, 0.75, 0.43, 0.07, 0.01, 1.2, 1.5, 0.6, 0.2)
+_BELIEF = (1.9, 0.6, 0.35, 0.07, 0.01, 1.2, 1.5, 0.6, 0.2)
 """Imagined contests behind each component: nothing, then helping, then hurting."""
 _MEMORY = 150
 """Contests remembered. Gains dry up as a run goes on, so old ones are forgotten."""

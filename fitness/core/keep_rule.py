@@ -19,9 +19,9 @@ from fitness.core.values import format_number
 _MOST_READINGS = 32
 """Of one challenger in one contest."""
 _OPENING_REPEATS = 3
-_INCUMBENT_SHARE = 0.55
+_INCUMBENT_SHARE = 0.5
 """Of a lead's variance, above which the next reading goes to the incumbent."""
-_LUCK_REMOVED = 0.8
+_LUCK_REMOVED = 0.7
 _CLEAR = 2.0
 """Standard errors by which a loss is beyond the noise."""
 
@@ -62,8 +62,6 @@ class Referee:
         self._defences = 0
         self._undecided: dict[str, int] = {}
         """How many readings each inconclusive challenger had."""
-        self._luck = ("", 0.0)
-        """The incumbent, and by how much the readings that chose it add up too high."""
 
     @property
     def noise(self) -> dict[str, float]:
@@ -97,10 +95,11 @@ class Referee:
             self._undecided[challenger] = self.count(challenger)
         if not found.error:
             return
-        lead, error = self._in_noise_units(found, incumbent)
+        lead, error = found.in_noise_units()
         if kept:
             luck = self._prior.outlook(lead, error).luck * found.unit * (1 - found.incumbent_share)
-            self._luck = (challenger, _LUCK_REMOVED * max(0.0, luck) * self.count(challenger))
+            track = self.seen.tracks[challenger]
+            track.luck = _LUCK_REMOVED * max(0.0, luck) * track.count
         self._prior.add(challenger, lead, error)
 
     def opening(self, key: str, readings_left: int | None) -> Read | None:
@@ -130,7 +129,7 @@ class Referee:
         if side in (Side.OUTSIDE, Side.NEARER):
             advice = Advice.KEEP if side is Side.NEARER else Advice.DROP
         elif found.error:
-            advice = advise(self._prior, *self._in_noise_units(found, incumbent), price)
+            advice = advise(self._prior, *found.in_noise_units(), price)
         else:
             advice = Advice.KEEP if found.lead > 0 else Advice.DROP
         wins = advice is Advice.KEEP
@@ -187,13 +186,6 @@ class Referee:
             if value not in values and abs(value - average(values)) > 5 * noise:
                 return False
         return True
-
-    def _in_noise_units(self, found: Comparison, incumbent: str) -> tuple[float, float]:
-        """The lead, less the winner's curse of the incumbent, and its error."""
-        lucky, luck = self._luck
-        # The cap ensures that whatever is kept also reads better.
-        curse = min(luck / self.count(incumbent), found.error / 2) if lucky == incumbent else 0.0
-        return (found.lead + curse) / found.unit, found.error / found.unit
 
     def _may_be_lucky(self, incumbent: str, price: float, left: float) -> bool:
         wanted = min(incumbent_readings(self._defences, price), 2 + self._defences)

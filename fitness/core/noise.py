@@ -1,4 +1,4 @@
-"""What repeated readings tell about an instrument: how they scatter, and whether they drift."""
+"""How the repeated readings of an instrument scatter."""
 
 import math
 from collections import deque
@@ -13,11 +13,6 @@ _NEIGHBOURS = 5
 _MEDIAN_SQUARE = 0.455
 """The median of a squared standard normal."""
 _OUTLIER = 3.0
-_DRIFT_RATES = (0.0, 0.003, 0.03, 0.3)
-"""Variance that the level gains with each reading of the run, in units of the noise's."""
-_DRIFT_PRIOR = (0.85, 0.1, 0.04, 0.01)
-_DRIFT_RETENTION = 0.995
-_PLAIN_DRIFT = 0.008
 
 
 class Scatter:
@@ -62,47 +57,6 @@ class Scatter:
     @property
     def cautious(self) -> float:
         return widened(self.core, self.repeats)
-
-
-class Level:
-    """One candidate's level under each rate of drift: a bank of Kalman filters."""
-
-    def __init__(self, value: float, time: int) -> None:
-        self.means = [value] * len(_DRIFT_RATES)
-        self.variances = [1.0] * len(_DRIFT_RATES)
-        self.time = time
-
-
-class Drift:
-    """How fast readings go stale: the local level model, weighed over a few rates."""
-
-    def __init__(self) -> None:
-        self._evidence = [0.0] * len(_DRIFT_RATES)
-        self._weigh()
-
-    @property
-    def shows(self) -> bool:
-        return self.rate > _PLAIN_DRIFT
-
-    def add(self, level: Level, value: float, time: int, noise: float) -> None:
-        """Move `level` on to a new reading, and credit the rates that predicted it."""
-        for i, rate in enumerate(_DRIFT_RATES):
-            variance = level.variances[i] + rate * (time - level.time)
-            miss = value - level.means[i]
-            if noise:
-                # Student's t with 6 degrees of freedom, so that an outlier is not taken for drift.
-                z = min(abs(miss) / noise, 1e6) / math.sqrt(variance + 1)
-                fit = -0.5 * math.log(variance + 1) - 3.5 * math.log1p(z * z / 5)
-                self._evidence[i] = _DRIFT_RETENTION * self._evidence[i] + fit
-            level.means[i] += miss * variance / (variance + 1)
-            level.variances[i] = variance / (variance + 1)
-        level.time = time
-        self._weigh()
-
-    def _weigh(self) -> None:
-        top = max(self._evidence)
-        odds = [p * math.exp(e - top) for p, e in zip(_DRIFT_PRIOR, self._evidence, strict=True)]
-        self.rate = sum(o * r for o, r in zip(odds, _DRIFT_RATES, strict=True)) / sum(odds)
 
 
 def deviation(values: Sequence[float]) -> float:

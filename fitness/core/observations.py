@@ -4,7 +4,8 @@ import math
 from typing import NamedTuple
 
 from fitness.core.composite import Fitness
-from fitness.core.noise import Drift, Level, Scatter
+from fitness.core.drift import Level, Trend, Wander
+from fitness.core.noise import Scatter
 from fitness.core.reading import Reading
 
 _WINDOW = 48
@@ -25,12 +26,14 @@ class Sample(NamedTuple):
 class Track:
     """One candidate's latest readings."""
 
-    __slots__ = ("count", "level", "samples")
+    __slots__ = ("count", "level", "luck", "samples")
 
     def __init__(self, first: Sample) -> None:
         self.samples = [first]
         self.count = 1
         self.level: Level | None = None
+        self.luck = 0.0
+        """The winner's curse: by how much the scores that got it kept add up too high."""
 
     def by_seed(self) -> dict[int, Sample]:
         return {sample.seed: sample for sample in self.samples}
@@ -49,7 +52,9 @@ class Observations:
         self.scores = (Scatter(), Scatter())
         self.differences = (Scatter(), Scatter())
         """Between two candidates on the same seeds."""
-        self.drift = Drift()
+        self.wander, self.trend = Wander(), Trend()
+        self.paired_trend = Trend()
+        """Differences show a trend that the noise of the seed would hide."""
         self.seeds: set[int] = set()
         self.noisy: set[str] = set()
         """The metrics whose repeats have ever differed."""
@@ -117,9 +122,11 @@ class Observations:
                 self.noisy.add(name)
         track.level = track.level or Level(first.scores[0], first.time)
         known = self.scores[0].core if self.scores[0].repeats >= 5 else 0.0
-        self.drift.add(track.level, last.scores[0], last.time, known)
+        self.wander.add(track.level, last.scores[0], last.time, known)
         for aspect, scatter in enumerate(self.scores):
             scatter.add([sample.scores[aspect] for sample in track.samples])
+        scores, times = [s.scores[0] for s in track.samples], [s.time for s in track.samples]
+        self.trend.add(scores, times, self.scores[0].cautious, track.luck / (track.count - 1))
 
     def _learn_seeding(self, one: Sample, other: Sample) -> None:
         self.seed_reused = True
@@ -136,3 +143,6 @@ class Observations:
             for aspect, scatter in enumerate(self.differences):
                 leads = [ours.scores[aspect] - theirs.scores[aspect] for ours, theirs in pairs]
                 scatter.add(leads, _ROUNDING * self.scores[aspect].deviation)
+            leads = [ours.scores[0] - theirs.scores[0] for ours, theirs in pairs]
+            gaps = [ours.time - theirs.time for ours, theirs in pairs]
+            self.paired_trend.add(leads, gaps, self.differences[0].cautious)

@@ -13,11 +13,11 @@ from fitness.core.effect_prior import EffectPrior
 _USUAL_IDEA_COST = 3.0
 _USUAL_PRICE = 0.04
 _LEAST_PRICE = 0.002
-_DOUBT = 0.115
+_DOUBT = 0.122
 _MOST_DOUBT = 0.3
 _UPSIDE = 0.12
 _LEAST_Z = 0.8
-_REREADS = 0.18
+_REREADS = 0.16
 
 
 class Advice(Enum):
@@ -35,11 +35,11 @@ def price_of_reading(prior: EffectPrior, idea_cost: float | None) -> float:
 def advise(prior: EffectPrior, lead: float, error: float, price: float) -> Advice:
     """The dearer a reading, and the more it takes to shrink the error, the sooner to decide."""
     outlook = prior.outlook(lead, error)
-    effort, dearness = error**-0.86, price / _USUAL_PRICE
-    tolerated = min(_DOUBT * effort * dearness**0.35, _MOST_DOUBT)
+    effort, dearness = error**-0.93, price / _USUAL_PRICE
+    tolerated = min(_DOUBT * effort * dearness**0.29, _MOST_DOUBT)
     if outlook.doubt < tolerated and lead > _LEAST_Z * error:
         return Advice.KEEP
-    return Advice.READ if outlook.upside > _UPSIDE * effort * dearness**1.12 else Advice.DROP
+    return Advice.READ if outlook.upside > _UPSIDE * effort * dearness**1.17 else Advice.DROP
 
 
 def incumbent_readings(defences: int, price: float) -> float:

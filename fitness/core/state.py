@@ -12,6 +12,7 @@ from fitness.core.candidate import candidate_key, decode_candidate, digest, enco
 from fitness.core.composite import Fitness
 from fitness.core.errors import ConfigError
 from fitness.core.instrument_score import InstrumentScore
+from fitness.core.patience import patience_after
 from fitness.core.reading import CheckResult, Reading
 from fitness.core.stopping import StopReason
 from fitness.core.trial import Changed, Status, Trial
@@ -101,6 +102,7 @@ class RunState:
         self.cost = {"proposing": 0.0, "measuring": 0.0}
         self.seconds = {"proposing": 0.0, "measuring": 0.0, "waiting": 0.0}
         self.readings_have_cost = False
+        self._patience = 0.0
         self._positions: dict[int, int] = {}
         self._spent: dict[int, tuple[float, float]] = {}
         start = Trial(0, "baseline", Status.KEPT, "the starting point", run=started.run)
@@ -315,10 +317,8 @@ class RunState:
         self.trials[-1] = replace(trial, **self._ruler())
 
     def _count(self, event: events.Decided) -> None:
-        if event.progress:
-            self.patience_used = 0
-        elif event.status is not Status.INCONCLUSIVE:
-            self.patience_used += 1
+        self._patience = patience_after(self._patience, event)
+        self.patience_used = int(self._patience)
         self.failures_in_a_row = self.failures_in_a_row + 1 if event.fault else 0
         external = event.fault in ("optimizer", "environment")
         self.faults_in_a_row = self.faults_in_a_row + 1 if external else 0
