@@ -112,7 +112,7 @@ class Apparatus:
             self._turn(),
             workspace.materialize(job.candidate, held_out=job.held_out) as site,
         ):
-            return self._run_at(_SiteWithEnvironment(site, env) if env else site, job)
+            return self._run_at(_JobSite(site, env or {}), job)
 
     def _run_at(self, site: Site, job: Job) -> Result:
         began = time.perf_counter()
@@ -157,7 +157,9 @@ class Apparatus:
 
 
 @dataclass(frozen=True)
-class _SiteWithEnvironment:
+class _JobSite:
+    """A site with its worker's environment, whose commands seem to run in the project itself."""
+
     site: Site
     env: Mapping[str, str]
 
@@ -181,7 +183,12 @@ class _SiteWithEnvironment:
         stdin: str | bytes = "",
         timeout: float | None = None,
     ) -> Completed:
-        return self.site.run(command, env={**self.env, **(env or {})}, stdin=stdin, timeout=timeout)
+        done = self.site.run(command, env={**self.env, **(env or {})}, stdin=stdin, timeout=timeout)
+        # A private checkout's path in a traceback would send an agent to edit the wrong files.
+        prefix = f"{self.folder}/" if self.folder.name else "\0"
+        return replace(
+            done, stdout=done.stdout.replace(prefix, ""), stderr=done.stderr.replace(prefix, "")
+        )
 
 
 def _fit(group: str, predicates: Mapping[str, Predicate]) -> dict[str, _Fitted[Check]]:

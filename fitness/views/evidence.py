@@ -9,8 +9,9 @@ from fitness.core.reading import CheckResult
 from fitness.core.state import RunState, restated
 from fitness.core.tree_check import TreeCheck
 from fitness.core.trial import Status, Trial
-from fitness.core.values import clip, format_number, one_line
+from fitness.core.values import format_number, one_line
 from fitness.core.verdict import Verdict
+from fitness.system.output import shown_text
 
 _OUTPUT_CHARS = 1500
 
@@ -68,9 +69,7 @@ def _metric_lines(state: RunState, trial: Trial) -> list[str]:
 
 def _quoted(output: str) -> list[str]:
     """Marked line by line, so that a check's output cannot pose as our verdict."""
-    return [
-        f"    | {one_line(line, 300)}" for line in clip(output.strip(), _OUTPUT_CHARS).splitlines()
-    ]
+    return [f"    | {line}" for line in shown_text(output, _OUTPUT_CHARS).splitlines()]
 
 
 def _last_line(evidence: TreeCheck) -> str:
