@@ -86,6 +86,8 @@ def check(
     from fitness.formats.goal_file_text import find_goal_file
     from fitness.views.evidence import evidence_text
 
+    if hook and "FITNESS_TRIAL" in os.environ:
+        return  # We started this agent, and will measure its work ourselves.
     request = _hook_request() if hook else {}
     places = (request.get("cwd"), os.environ.get("CLAUDE_PROJECT_DIR") if hook else None)
     folders = (Path(place) for place in places if isinstance(place, str))
