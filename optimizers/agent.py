@@ -27,7 +27,7 @@ from fitness.optimizers.transcripts import Transcript, provider_error
 from fitness.system.process import failure_reason
 
 if TYPE_CHECKING:
-    from fitness.system.file_workspace import FileWorkspace
+    from fitness.system.file_workspace import EditSite, FileWorkspace
 
 _CANNOT_START = (126, 127)
 # An agent's own error comes last. Earlier lines may be about the HTTP code that it is editing.
@@ -110,23 +110,25 @@ class _Command:
         with self._workspace.edit(start) as site:
             env = trial_environment(brief)
             completed = site.run(self._command, env=env, stdin=prompt, timeout=timeout)
-            candidate = site.snapshot() if completed.ok else start
-        if completed.returncode in _CANNOT_START:
-            raise BrokenEnvironment(
-                f"The agent's command {failure_reason(completed, timeout)}. "
-                "Install what it runs, or correct the command."
-            )
-        streams = [own_lines(stream, prompt) for stream in (completed.stdout, completed.stderr)]
-        completed = replace(completed, stdout="\n".join(streams[0]), stderr="\n".join(streams[1]))
-        refusal = None
-        if not completed.ok:
-            closing = "\n".join(line for lines in streams for line in lines[-_CLOSING_LINES:])
-            known = provider_error(closing)
-            refusal = known or Refusal(failure_reason(completed, timeout), evidence=closing)
-        elif not changed_names(start, candidate):
-            refusal = provider_error(f"{completed.stdout}\n{completed.stderr}")
-        cost = read_reply(completed.stdout, prompt).cost if self._reports_cost else None
-        return _Attempt(completed, Transcript(completed.stdout, 0, cost, refusal), candidate)
+            out, err = (own_lines(text, prompt) for text in (completed.stdout, completed.stderr))
+            completed = replace(completed, stdout="\n".join(out), stderr="\n".join(err))
+            if completed.returncode in _CANNOT_START:
+                raise BrokenEnvironment(
+                    f"The agent's command {failure_reason(completed, timeout)}. "
+                    "Install what it runs, or correct the command."
+                )
+            cost = read_reply(completed.stdout, prompt).cost if self._reports_cost else None
+            transcript = Transcript(completed.stdout, cost=cost)
+            if not completed.ok:
+                closing = "\n".join(out[-_CLOSING_LINES:] + err[-_CLOSING_LINES:])
+                refusal = Refusal(failure_reason(completed, timeout), evidence=closing)
+                transcript = replace(transcript, refusal=refusal)
+            attempt = _with_edits(site, completed, transcript)
+        # With edits in hand, an error in the output is one that the agent got over.
+        if completed.ok and not changed_names(start, attempt.candidate):
+            known = attempt.transcript.refusal or provider_error("\n".join(out + err))
+            return attempt._replace(transcript=replace(transcript, refusal=known))
+        return attempt
 
 
 class _Cli:
@@ -161,7 +163,16 @@ class _Cli:
                 reason = failure_reason(replace(completed, stdout=""), timeout)
                 reason = "it ended without a result" if completed.ok else reason
                 transcript = replace(transcript, refusal=Refusal(reason))
-            return _Attempt(completed, transcript, start if transcript.refusal else site.snapshot())
+            return _with_edits(site, completed, transcript)
+
+
+def _with_edits(site: EditSite, completed: Completed, transcript: Transcript) -> _Attempt:
+    try:
+        candidate = site.candidate if transcript.refusal else site.snapshot()
+    except ProposalFailed as failure:
+        # A change that is too large has still been paid for.
+        candidate, transcript = site.candidate, replace(transcript, refusal=Refusal(str(failure)))
+    return _Attempt(completed, transcript, candidate)
 
 
 def _cost_of_failure(completed: Completed, transcript: Transcript, brief: Brief) -> float:

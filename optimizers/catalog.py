@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from copy import deepcopy
 from dataclasses import replace
 from itertools import takewhile
 from typing import TYPE_CHECKING
@@ -18,6 +19,7 @@ from fitness.core.proposal import Proposal, ProposalFailed
 from fitness.core.trial import Changed, Status, Trial
 from fitness.core.values import one_line, parse_duration
 from fitness.optimizers.editing import deadline, failure_output, trial_environment
+from fitness.optimizers.replay import due_replay
 from fitness.system.process import failure_reason
 
 if TYPE_CHECKING:
@@ -35,6 +37,7 @@ class Catalog:
     """
 
     spending = "free"
+    source = "catalog"
 
     def __init__(
         self,
@@ -50,6 +53,19 @@ class Catalog:
         self._idle: set[tuple[str, str, str, bool]] = set()
 
     def propose(self, brief: Brief) -> Proposal | None:
+        return self._replay(brief) or self._next_action(brief)
+
+    def _replay(self, brief: Brief) -> Proposal | None:
+        by_name = {action.name.strip(): action for action in self.actions}
+        if not (replay := due_replay(brief, by_name)):
+            return None
+        candidate: Candidate = deepcopy(brief.baseline.candidate)
+        for name in replay.names:
+            candidate = self._apply(by_name[name], candidate, brief, replay.action)
+        expect = replay.score - (brief.incumbent.score or 0.0)
+        return Proposal(candidate, replay.action, expect, parent=0, source=self.source)
+
+    def _next_action(self, brief: Brief) -> Proposal | None:
         ruler, incumbent = brief.baseline.ruler_id, candidate_key(brief.incumbent.candidate)
         tries = _tries_on_incumbent(brief)
         ranked = rank_actions(replace(brief, actions=self.actions))
@@ -58,18 +74,19 @@ class Catalog:
             situation = (name, ruler, incumbent, brief.instrument_first)
             if tries[name.strip()] >= _MAX_INCONCLUSIVE_TRIES or situation in self._idle:
                 continue
-            candidate = self._apply(entry.action, brief)
+            candidate = self._apply(entry.action, brief.best, brief, name)
             if _is_worth_a_trial(candidate, brief):
-                return Proposal(candidate, name, expect=entry.expected, source="catalog")
+                return Proposal(candidate, name, entry.expected, source=self.source)
             self._idle.add(situation)
         return None
 
-    def _apply(self, action: Action, brief: Brief) -> Candidate:
+    def _apply(self, action: Action, start: Candidate, brief: Brief, title: str) -> Candidate:
+        """`title` is the action of the trial that a failure will be recorded as."""
         if callable(action.command):
             try:
-                candidate = action.command(brief.best)
+                candidate = action.command(dict(start))
             except Exception as error:
-                raise _failure(action, f"{type(error).__name__}: {error}") from error
+                raise _failure(title, f"{type(error).__name__}: {error}") from error
             if not isinstance(candidate, Mapping):
                 raise ConfigError(
                     f"The action {action.name!r} returned {one_line(repr(candidate), 80)}. "
@@ -78,12 +95,15 @@ class Catalog:
             return candidate
         assert self._workspace and action.command
         timeout = deadline(self._timeout, brief)
-        with self._workspace.edit(brief.best) as site:
+        with self._workspace.edit(start) as site:
             completed = site.run(action.command, env=trial_environment(brief), timeout=timeout)
             if not completed.ok:
                 output = failure_output(completed.stdout, completed.stderr)
-                raise _failure(action, failure_reason(completed, timeout), output)
-            return site.snapshot()
+                raise _failure(title, failure_reason(completed, timeout), output)
+            try:
+                return site.snapshot()
+            except ProposalFailed as too_large:
+                raise _failure(title, str(too_large)) from too_large
 
 
 def _runnable(actions: list[Action], workspace: FileWorkspace | None) -> list[Action]:
@@ -134,7 +154,7 @@ def _is_worth_a_trial(candidate: Candidate, brief: Brief) -> bool:
     return not brief.instrument_first or change.changed is Changed.INSTRUMENT
 
 
-def _failure(action: Action, reason: str, output: str = "") -> ProposalFailed:
+def _failure(title: str, reason: str, output: str = "") -> ProposalFailed:
     failure = ProposalFailed(f"the action failed: {reason}", output=output)
-    failure.action, failure.source = action.name, "catalog"
+    failure.action, failure.source = title, Catalog.source
     return failure

@@ -87,7 +87,7 @@ class ChatEndpoint:
         except TypeError as error:
             raise ConfigError(f"Reflect was given an unknown option: {error}.") from None
         except openai.APIError as error:
-            raise self._error(error) from error
+            raise self._error(error) from None
         if not getattr(completion, "choices", None):
             raise ProposalFailed("the endpoint's answer is no chat completion; check base_url")
         choice = completion.choices[0]

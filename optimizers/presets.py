@@ -2,6 +2,7 @@
 
 import json
 import os
+import tempfile
 import tomllib
 from collections.abc import Callable
 from contextlib import suppress
@@ -66,7 +67,9 @@ def _keychain_of_claude() -> dict[str, str]:
 def _prepare_codex(occasion: Occasion) -> tuple[list[str], dict[str, str]]:
     # Its own sandbox cannot start inside ours, and it would then exit with 0, having done nothing.
     sandbox = "danger-full-access" if occasion.confined else "workspace-write"
-    return ["exec", "--json", "--ephemeral", "--skip-git-repo-check", "-s", sandbox], {}
+    # It will not set up its helpers, such as apply_patch, in a home that lies under TMPDIR.
+    env = {"TMPDIR": tempfile.mkdtemp(dir=occasion.home.parent)}
+    return ["exec", "--json", "--ephemeral", "--skip-git-repo-check", "-s", sandbox], env
 
 
 def _configured_codex_model() -> str | None:

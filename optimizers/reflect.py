@@ -108,12 +108,13 @@ def _next_in_turn(names: Sequence[str], brief: Brief) -> str:
 
 def _prompt(brief: Brief, name: str, text: str) -> str:
     return (
-        f"{brief}\n\n## Your task\n\n"
+        f"{brief}\n\n## The text to rewrite\n\n"
         f"Rewrite `{name}`, and nothing else. This is its whole text now:\n\n"
         f"<current_text>\n{text}\n</current_text>\n\n"
         "Work out from the feedback above why it falls short, and fix that kind of failure "
         "rather than the examples shown. Keep what works, and any placeholders. "
-        f"Give the whole new text between {_OPENING} and {_CLOSING}.\n\n{reply_request(brief)}"
+        f"Give the whole new text between these tags:\n\n{_OPENING}\n{_CLOSING}\n\n"
+        + reply_request(brief)
     )
 
 

@@ -17,6 +17,7 @@ _LABELLED = re.compile(
     r"(?P<opening>\W{0,12}(?:\d{1,2}[.)]\W{1,6})?_{0,2})"
     r"(?P<label>ACTION|EXPECT|LESSON|PATTERN|COST)(?P<closing>[*_`]{0,3}:[*_`]{0,3})(?P<value>.*)"
 )
+_NO_VALUE = re.compile(r"<[a-z][^<>]*>?|none\.?|n/a", re.I)
 _DOLLARS = re.compile(r"\$?\s*(\d{1,9}(?:\.\d*)?(?:e-\d+)?|\.\d+)\s*(?:USD|dollars?)?", re.I)
 
 
@@ -73,7 +74,7 @@ def read_reply(text: str, prompt: str) -> Reply:
             label, value = found
             # A label may stand as a heading over its value.
             value = value or ("" if _labelled(following) else following)
-            if value and not re.fullmatch(r"<[^<>]*>|none\.?|n/a", value, re.I):
+            if value and not _NO_VALUE.fullmatch(value):
                 values[label] = one_line(value, _MAX_VALUE_CHARS)
     dollars = _DOLLARS.fullmatch(values.pop("cost", ""))
     return Reply(**values, cost=float(dollars[1]) if dollars else None, last_line=last_line)

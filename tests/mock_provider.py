@@ -18,6 +18,8 @@ INPUT_TOKENS, CACHED_TOKENS, OUTPUT_TOKENS = 1200, 200, 80
 class Script:
     reply: str = "Done."
     command: str | None = None
+    waits_for: str = ""
+    """Words that the model must have been told before it runs the command."""
     refusal: str | None = None
     finish_reason: str = "stop"
     requests: list = field(default_factory=list)
@@ -77,7 +79,7 @@ class _Handler(BaseHTTPRequestHandler):
 def _shell_tool(request, script, result_marker):
     """The name of the client's shell tool, if the command has yet to be run."""
     turns = json.dumps([request.get(key) for key in ("messages", "input", "contents")])
-    if not script.command or f'"{result_marker}"' in turns:
+    if not script.command or f'"{result_marker}"' in turns or script.waits_for not in turns:
         return None
     offered = json.dumps(request.get("tools", []))
     names = ("Bash", "bash", "exec_command", "run_shell_command")

@@ -1,0 +1,70 @@
+"""The actions that led an earlier run to its best, to be applied again in a single trial."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from fitness.core.brief import Brief
+from fitness.core.trial import Changed, Status, Trial
+
+_PREFIX, _SEPARATOR = "Replay: ", " → "
+# With fewer, the one that is tried alone leaves nothing to save.
+_FEWEST_ACTIONS = 3
+_SAME_START_DEVIATIONS = 5
+
+
+@dataclass(frozen=True)
+class Replay:
+    names: Sequence[str]
+    score: float
+    """What they scored together."""
+
+    @property
+    def action(self) -> str:
+        return _PREFIX + _SEPARATOR.join(self.names)
+
+
+def due_replay(brief: Brief, known: Collection[str]) -> Replay | None:
+    """The best remembered sequence of `known` actions, once one of them has paid off again.
+
+    Memory of another ruler or another start is never replayed. An action that has since turned
+    harmful could ride in with the others, and the catalog may have nothing that undoes it.
+    """
+    best = brief.incumbent
+    if not brief.recalled or not best.number or best.score is None or brief.instrument_first:
+        return None
+    if any(trial.action.startswith(_PREFIX) for trial in (*brief.history, *brief.running)):
+        return None
+    comparable = (t for t in brief.recalled if t.ruler_id == brief.baseline.ruler_id)
+    runs = (list(trials) for _, trials in groupby(comparable, lambda trial: trial.run))
+    replays = [_path(trials, known) for trials in runs if _same_start(trials[0], brief)]
+    replay = max(replays, key=lambda replay: replay.score, default=None)
+    if replay is None or replay.score <= best.score or best.action not in replay.names:
+        return None
+    return replay if len(replay.names) >= _FEWEST_ACTIONS else None
+
+
+def _same_start(first: Trial, brief: Brief) -> bool:
+    if first.number or first.score is None or brief.baseline.score is None:
+        return False
+    # Scored as now, since a metric without anchors gives every baseline a score of zero.
+    score = brief.fitness(brief.baseline.metrics | first.metrics).value
+    slack = _SAME_START_DEVIATIONS * brief.score_noise + 1e-9
+    return math.isclose(score, brief.baseline.score, abs_tol=slack)
+
+
+def _path(trials: Sequence[Trial], known: Collection[str]) -> Replay:
+    """A run's keeps, up to the first that the catalog could not make again."""
+    path = Replay([], -math.inf)
+    for trial in trials[1:]:
+        if trial.status is not Status.KEPT:
+            continue
+        names = [*path.names, trial.action]
+        if trial.action.startswith(_PREFIX):
+            names = trial.action.removeprefix(_PREFIX).split(_SEPARATOR)
+        is_ours = trial.changed is Changed.TARGET and all(name in known for name in names)
+        if not is_ours or trial.score is None:
+            break
+        path = Replay(names, trial.score)
+    return path
