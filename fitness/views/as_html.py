@@ -87,8 +87,10 @@ def _table(block: document.Table) -> str:
 
 def _tag(name: str, words: Words, numeric: bool = False) -> str:
     text, tone = toned(words)
-    classes = " ".join(["number"] * numeric + [tone] * (tone != "plain"))
-    opening = f'{name} class="{classes}"' if classes else name
+    opening = name if tone == "plain" else f'{name} class="{tone}"'
+    if name in ("td", "th"):
+        # A notebook's own style would put every cell on the right, and outranks ours.
+        opening += f' style="text-align:{"right;white-space:nowrap" if numeric else "left"}"'
     return f"<{opening}>{escape(text)}</{name}>"
 
 

@@ -1,6 +1,7 @@
 """A run's progress as points, which the SVG chart and the Matplotlib plots both draw."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -94,7 +95,7 @@ def progress(state: RunState) -> Progress:
     fitness = state.fitness
     positions = {trial.number: index for index, trial in enumerate(state.trials[:], 1)}
     stretches: dict[int, list[Level]] = {}
-    for step in state.steps[:]:
+    for step in _turning_points(state.steps[:]):
         if (value := wording.lead_value(fitness, step.best)) is not None:
             noise = _in_lead_unit(state.epochs[step.epoch].fitness, step.score_noise)
             position = positions.get(step.trial, len(positions) if step.trial else 0)
@@ -109,6 +110,16 @@ def progress(state: RunState) -> Progress:
     rising = not fitness.relative or fitness.metrics[fitness.relative].direction == "maximize"
     name, lines = wording.lead_name(fitness), list(stretches.values())
     return Progress(name, rising, len(positions), lines, dots, failures, _confirmed(state, rising))
+
+
+def _turning_points(steps: Sequence[Step]) -> list[Step]:
+    """Without the steps inside a flat stretch, which are nearly all of a long run."""
+    looks = [(s.epoch, s.best.score, s.score_noise, s.instrument.value) for s in steps]
+    return [
+        step
+        for index, step in enumerate(steps)
+        if index in (0, len(steps) - 1) or not looks[index - 1] == looks[index] == looks[index + 1]
+    ]
 
 
 def _confirmed(state: RunState, rising: bool) -> Confirmed | None:

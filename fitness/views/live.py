@@ -263,14 +263,16 @@ def _introduction(state: RunState) -> list[Toned]:
     done = wording.count(len(state.trials), "trial")
     first = f"Resuming {title} after {done}" if state.steps else f"Starting {title}"
     signal = outcome.signal_text(state).splitlines() if state.check_only else []
-    return [Toned(first, "strong"), *(Toned(f"Signal: {line}") for line in signal)]
+    header = [Toned(trials.line_header(state), "dim")] if state.steps else []
+    return [Toned(first, "strong"), *(Toned(f"Signal: {line}") for line in signal), *header]
 
 
 def _announcement(event: events.AnyEvent, state: RunState) -> list[Toned]:
     """The lines for an event that is no trial."""
     match event:
         case events.Opened():
-            return [Toned(_opening(state)), Toned(trials.line_header(state), "dim")]
+            header = [] if state.trials else [Toned(trials.line_header(state), "dim")]
+            return [Toned(_opening(state)), *header]
         case events.Waited(reason=reason, seconds=seconds):
             return [Toned(f"Waiting {format_duration(seconds)}: {one_line(reason)}", "warn")]
         case events.Noted(text=text):
@@ -291,7 +293,7 @@ def _opening(state: RunState) -> str:
         text += f", instrument {state.instrument}"
     if not epoch.number:
         return f"Baseline: {text}"
-    return f"Epoch {epoch.number}, since {one_line(epoch.reason)}. Baseline read again: {text}"
+    return f"New epoch: {one_line(epoch.reason)}. Baseline read again: {text}"
 
 
 def _ending(state: RunState) -> str:

@@ -58,7 +58,7 @@ def headline(state: RunState) -> str:
         before, after = (wording.lead_text(fitness, trial) for trial in (baseline, best))
         path = f"{wording.lead_name(fitness)} {before} → {after}"
     if not state.finished:
-        return f"{path}, not yet confirmed"
+        return f"{path}, not yet confirmed" if best.number else f"{path}, no gain so far"
     label = ", instrument only" if state.finished.instrument_only else ""
     gain = wording.gain_text(state.finished.gain, wording.judged_unit(state))
     return f"{path}, gain {gain}{label}"

@@ -176,9 +176,9 @@ class _Labels:
         frame = {"boxstyle": "round,pad=0.25", "fc": "white", "ec": "#cfd4da", "alpha": 0.92}
         look: dict[str, Any] = {"fontsize": _LABEL_POINTS, "va": "center", "zorder": 5}
         label = self._axes.text(position, value, text, bbox=frame, in_layout=False, **look)
-        spot = self._axes.transData.transform((position, value))
-        for box, tip in self._places(*spot, label.get_window_extent().width):
-            leader = Path([spot, tip])
+        x, y = map(float, self._axes.transData.transform((position, value)))
+        for box, tip in self._places(x, y, label.get_window_extent().width):
+            leader = Path([(x, y), tip])
             if self._is_free(box, leader):
                 self._boxes.append(box)
                 self._leaders.append(leader)

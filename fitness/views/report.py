@@ -15,18 +15,20 @@ from fitness.views.svg import progress_picture
 
 # GitHub refuses a pull request's description past 65,536 characters.
 _MOST_MARKDOWN_CHARS = 65_000
+_MOST_LISTED = 300
 
 
 def html_report(state: RunState, memory: Memory | None) -> str:
     """One self-contained page."""
-    blocks = _report(state, memory, keeps=100, diff_chars=600_000, listed=300)
-    return as_page(_title(state), blocks)
+    blocks = _findings(state, memory, keeps=100, diff_chars=600_000)
+    listing = _listing(state, state.trials[-_MOST_LISTED:])
+    return as_page(_title(state), [*_opening(state), progress_picture(state), *blocks, listing])
 
 
 def markdown_report(state: RunState, memory: Memory | None) -> str:
     """Markdown for a pull request, with less detail where that makes it fit."""
     for keeps, diff_chars in ((25, 30_000), (10, 10_000), (0, 0)):
-        blocks = _report(state, memory, keeps=keeps, diff_chars=diff_chars, listed=0)
+        blocks = [*_opening(state), *_findings(state, memory, keeps=keeps, diff_chars=diff_chars)]
         text = as_markdown([Section(_title(state), blocks)], level=1) + "\n"
         if len(text) <= _MOST_MARKDOWN_CHARS:
             break
@@ -43,13 +45,10 @@ def _title(state: RunState) -> str:
     return f"{one_line(state.name)}, run {state.started.number}"
 
 
-def _report(
-    state: RunState, memory: Memory | None, *, keeps: int, diff_chars: int, listed: int
+def _findings(
+    state: RunState, memory: Memory | None, *, keeps: int, diff_chars: int
 ) -> list[Block]:
     return [
-        *outcome.opening(state),
-        Paragraph(Toned(_goal(state), "dim")),
-        progress_picture(state),
         outcome.facts(state),
         *outcome.findings(state),
         _kept_changes(state, keeps, diff_chars),
@@ -59,13 +58,13 @@ def _report(
         outcome.awaiting_review(state),
         _epochs(state),
         hindsight.spending(state),
-        _listing(state, state.trials[-listed:] if listed else []),
     ]
 
 
-def _goal(state: RunState) -> str:
+def _opening(state: RunState) -> list[Block]:
     first = next((line for line in state.rules.description.splitlines() if line.strip()), "")
-    return f"Goal: {one_line(first.lstrip('# '), 300)}" if first else ""
+    goal = f"Goal: {one_line(first.lstrip('# '), 300)}" if first else ""
+    return [*outcome.opening(state), Paragraph(Toned(goal, "dim"))]
 
 
 def _kept_changes(state: RunState, most: int, diff_chars: int) -> Section:

@@ -54,19 +54,17 @@ class _Chart:
     def trials(self) -> Iterator[str]:
         spots: dict[str, set[tuple[int, int]]] = {}
         grain = 1 if len(self._curve.dots) < 1000 else 4
+        beyond = set()
         for dot in self._curve.dots:
+            x, y = self._x(dot.position) // grain * grain, self._y(dot.value)
             if self._low <= dot.value <= self._high:
-                spot = (self._x(dot.position) // grain * grain, self._y(dot.value) // grain * grain)
-                spots.setdefault(DOT_COLOURS[dot.kind], set()).add(spot)
+                spots.setdefault(DOT_COLOURS[dot.kind], set()).add((x, y // grain * grain))
+            else:
+                beyond.add((x, y, 5 if dot.value < self._low else -5))
         for colour, places in spots.items():
             path = "".join(f"M{x} {y}h0" for x, y in sorted(places))
             stroke = f'stroke="{colour}" stroke-width="6" stroke-linecap="round"'
             yield f'<path d="{path}" {stroke} opacity=".55"/>'
-        beyond = {
-            (self._x(dot.position), self._y(dot.value), 5 if dot.value < self._low else -5)
-            for dot in self._curve.dots
-            if not self._low <= dot.value <= self._high
-        }
         arrows = "".join(f"M{x} {y}l-3 {-tip}h6z" for x, y, tip in sorted(beyond))
         yield f'<path d="{arrows}" opacity=".55"/>'
         columns = sorted({self._x(position) for position in self._curve.failures})

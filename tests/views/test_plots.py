@@ -27,7 +27,8 @@ def test_progress_has_the_incumbent_its_noise_and_labels_that_do_not_overlap():
     state = runs.noisy()
     figure = plot(state, labels=4)
     [best] = drawn(figure, "best so far")
-    assert list(best.get_ydata()) == [step.best.score for step in state.steps]
+    assert set(best.get_ydata()) == {step.best.score for step in state.steps}
+    assert (best.get_xdata()[0], best.get_xdata()[-1]) == (0, 60)
     assert {"noise (±1 sd)", "confirmed (95%)", "failed or rejected"} <= set(key(figure))
     labels = figure.axes[0].texts
     assert 3 <= len(labels) <= 4
