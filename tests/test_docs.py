@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from cli_project import environment
 
-from fitness.cli.app import app
+from fitness.cli.commands import app
 from fitness.formats import goal_file_schema
 from fitness.formats.goal_file_text import parse_toml
 

@@ -52,7 +52,8 @@ def test_the_demo_runs_beside_a_module_called_optimizers(tmp_path, source):
 
 def test_starting_up_loads_no_heavy_library():
     code = (
-        "import sys, fitness.cli.app, fitness.api.run, fitness.views.terminal; print(*sys.modules)"
+        "import sys, fitness.cli.commands, fitness.api.run, fitness.views.terminal;"
+        "print(*sys.modules)"
     )
     loaded = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True

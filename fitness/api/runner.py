@@ -27,6 +27,7 @@ from fitness.loop.session import Session
 from fitness.loop.workers import hire
 from fitness.memory.inbox import Inbox
 from fitness.memory.store import Store
+from fitness.system.interrupts import watching_interrupts
 from fitness.system.value_workspace import ValueWorkspace
 
 _idle: dict[Path, "Runner"] = {}
@@ -99,7 +100,8 @@ class Runner:
             )
         self._leave_idle()
         try:
-            yield
+            with watching_interrupts():
+                yield
         except BaseException as error:
             interrupted = isinstance(error, KeyboardInterrupt | SystemExit)
             reason = StopReason.INTERRUPTED if interrupted else StopReason.BROKEN

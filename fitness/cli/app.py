@@ -1,79 +1,75 @@
-"""The `fitness` command."""
+"""The `fitness` process: its signals, streams and exit code.
+
+Nothing slow is imported before it can answer Ctrl-C.
+"""
 
 import os
 import signal
 import sys
+import time
 
-import typer
+from fitness.cli.streams import secure_streams
+from fitness.system.interrupts import STOP_SIGNALS, watching_interrupts
 
-from fitness.cli import driving, exchange, reading, running, steering
-from fitness.cli.output import fail
-from fitness.core.errors import FitnessError
-
-app = typer.Typer(
-    help="Optimize a weighted composite of metrics, and wake up to a gain that is real.",
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-
-for command in (
-    running.demo,
-    exchange.init,
-    running.score,
-    running.optimize,
-    driving.start,
-    driving.try_,
-    driving.check,
-    driving.finish,
-    reading.status,
-    reading.log,
-    reading.show,
-    reading.memory,
-    reading.compare,
-    reading.report,
-    reading.ui,
-    steering.review,
-    steering.note,
-    steering.stop,
-    steering.apply,
-    exchange.import_,
-    exchange.export,
-):
-    app.command(command.__name__.rstrip("_"))(command)
-
-
-def _show_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
-
-        print(version("fitness-loop"))
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: bool = typer.Option(
-        False, "--version", callback=_show_version, is_eager=True, help="Show the version."
-    ),
-) -> None:
-    pass
+_INTERRUPTED = 130
+_ECHO_SECONDS = 0.25
+"""A shell or `uv run` passes on a signal that we have had already."""
 
 
 def main() -> None:
-    for name in ("SIGTERM", "SIGHUP"):
-        # Under nohup, SIGHUP is ignored and must stay so.
-        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) is not signal.SIG_IGN:
-            signal.signal(getattr(signal, name), signal.default_int_handler)
-    for stream in (sys.stdout, sys.stderr):
-        if reconfigure := getattr(stream, "reconfigure", None):
-            reconfigure(errors="replace")
+    try:
+        try:
+            _on_stop_signals(_interrupt)
+            sys.unraisablehook = _report_unless_interrupt
+            secure_streams()
+            with watching_interrupts():
+                _run_command()
+        finally:
+            # From here on, an exception would only be printed.
+            _on_stop_signals(_exit_at_once)
+            # After an interrupt inside `exec`, as in making a dataclass, Python would end by
+            # SIGINT whatever our exit code. Another `exec` makes it forget.
+            exec("")
+    except KeyboardInterrupt:
+        sys.exit(_INTERRUPTED)
+
+
+def _run_command() -> None:
+    from fitness.cli.commands import app
+    from fitness.cli.output import fail
+    from fitness.core.errors import FitnessError
+
     try:
         app(prog_name="fitness")
     except FitnessError as error:
         fail(str(error), error.exit_code)
-    except BrokenPipeError:
-        os._exit(0)
     except OSError as error:
         fail(f"{error}. Fix that, then run again: every recorded trial is safe.", 3)
+
+
+def _on_stop_signals(handler: "signal._HANDLER") -> None:
+    for number in STOP_SIGNALS:
+        # Under nohup, SIGHUP is ignored and must stay so.
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, handler)
+
+
+def _interrupt(*_: object) -> None:
+    first = time.monotonic()
+
+    def again(*_: object) -> None:
+        if time.monotonic() - first > _ECHO_SECONDS:
+            _exit_at_once()
+
+    _on_stop_signals(again)
+    raise KeyboardInterrupt
+
+
+def _exit_at_once(*_: object) -> None:
+    """As safe as a kill: the ledger is whole, and our children end when we do."""
+    os._exit(_INTERRUPTED)
+
+
+def _report_unless_interrupt(unraisable: "sys.UnraisableHookArgs") -> None:
+    if not issubclass(unraisable.exc_type, KeyboardInterrupt):
+        sys.__unraisablehook__(unraisable)

@@ -7,6 +7,7 @@ from pathlib import Path
 from fitness.core import events
 from fitness.core.state import RunState
 from fitness.memory.ledger import LedgerReader, LedgerWriter
+from fitness.system.interrupts import raise_lost_interrupt
 
 Listener = Callable[[events.AnyEvent, RunState], None]
 
@@ -48,6 +49,7 @@ class Journal:
         return time.monotonic() - self._began
 
     def record(self, event: events.AnyEvent) -> None:
+        raise_lost_interrupt()
         if self._half_recorded and self.path:
             # An interrupt landed between the disk and the state, and the disk is the truth.
             self._load(self.path)

@@ -1,0 +1,64 @@
+"""`kill -9` again and again, at seeded moments. The agent is scripted."""
+
+import random
+import time
+from collections import Counter
+
+import pytest
+from fault_rig import ENDLESS, FULL, NAME, SETUPS, Night, moment
+from mlflow_rig import assert_exactly_once, client_of
+
+ROUNDS = [*SETUPS, *SETUPS, *["cli agent", "cli agent workers"] * 2] if FULL else ["cli agent"]
+_MIDDLE = ("resume", "proposal", "decision", "decision", "keep", "keep")
+
+
+def stages(chance):
+    """Timing depends on the machine, so each kill comes a random while after a stage begins."""
+    if not FULL:
+        return ["store", "decision", "keep", "confirmation"]
+    middle = [*chance.sample(_MIDDLE, 5), "mlflow"]
+    chance.shuffle(middle)
+    last = [chance.choice(("mlflow", "keep")), chance.choice(("confirmation", "end"))]
+    return ["store", "baseline", *middle, *last]
+
+
+def under_way(night, commands, began):
+    """What a kill really struck, whatever it was aimed at."""
+    facts = {
+        "before the baseline was recorded": not night.count("opened"),
+        "in an agent": any(command.endswith("sh agent.sh") for command in commands),
+        "in git": any(command.startswith("git ") for command in commands),
+        "in an MLflow write": night.mlflow_is_writing(began),
+        "after the verdict": bool(night.count("finished")),
+    }
+    return [fact for fact, holds in facts.items() if holds]
+
+
+@pytest.mark.parametrize(("seed", "setup"), list(enumerate(ROUNDS)))
+def test_kills(tmp_path, seed, setup, record_property):
+    chance, night = random.Random(seed), Night(tmp_path / "p", setup, FITNESS_TRACKING="1")
+    struck, recorded = Counter(), b""
+    for stage in stages(chance):
+        reached, began = moment(night, stage), time.time()
+        trials = night.next_budget() if stage in ("confirmation", "end") else ENDLESS
+        with night.launch(trials) as launch:
+            assert launch.until(reached), launch.output
+            time.sleep(0 if stage == "mlflow" else 0.2 * chance.random() ** 2)
+            # MLflow is written by a child, which only a kill of the whole tree cuts short.
+            commands = launch.kill(whole_tree=chance.random() < 0.5 or stage == "mlflow")
+            assert launch.wait() == -9, launch.output
+        struck.update(["kills", *under_way(night, commands, began)])
+        assert night.ledger().startswith(recorded)
+        recorded = night.ledger() if night.count("opened") else b""
+
+    states = night.finish()
+    uri = f"sqlite:///{night.store.root}/mlflow.db"
+    for state in states:
+        assert assert_exactly_once(uri, state)[0].info.status == "FINISHED"
+    client = client_of(uri)
+    runs = client.search_runs([client.get_experiment_by_name(NAME).experiment_id])
+    assert len(runs) == sum(1 + len(state.trials) for state in states)
+    branches = night.git("branch", "--list", "fitness/*", "--format=%(refname:short)").split()
+    assert sorted(branches) == sorted(state.branch for state in states if state.branch)
+    for fact, count in struck.items():
+        record_property(fact, count)
