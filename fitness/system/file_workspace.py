@@ -3,8 +3,8 @@
 import os
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, closing, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,8 @@ from fitness.system.repository.disk import (
     load_json,
     save_json,
 )
-from fitness.system.repository.hashing import LINKED, Hasher
+from fitness.system.repository.entries import FOLDER
+from fitness.system.repository.hashing import LINKED, Hasher, LinkedFiles
 from fitness.system.repository.hiding import covers
 from fitness.system.repository.outputs import Outputs
 from fitness.system.repository.path_kinds import (
@@ -46,12 +47,14 @@ from fitness.system.value_workspace import diff_values, merge_values
 __all__ = ["EditSite", "FileWorkspace"]
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Begun:
     origin: str
     start: StartingTree
     rules: IgnoreRules
     checkouts: Checkouts
+    linked: LinkedFiles
+    fingerprint: str
 
 
 class FileWorkspace:
@@ -130,12 +133,22 @@ class FileWorkspace:
                 start.fingerprint(self.project),
             )
         checkouts = Checkouts(blueprint, self.store, self.blobs, outputs, sandbox=self._sandbox)
-        self._state = _Begun(tree, start, IgnoreRules(start.ignore_rules), checkouts)
+        rules, linked = IgnoreRules(start.ignore_rules), LinkedFiles(self.project.root, start.files)
+        self._state = _Begun(tree, start, rules, checkouts, linked, blueprint.fingerprint)
         self._parcels = {}
         return {"tree": tree, "head": start.head}
 
     def fingerprint(self) -> str:
-        return self._begun.checkouts.blueprint.fingerprint
+        begun = self._begun
+        with disk_errors(f"read the large files of {self.project.root}"):
+            touched = begun.linked.touched()
+        outputs = begun.checkouts.outputs
+        if adopted := {
+            path: file for path, file in touched.items() if not self._stays(path, outputs)
+        }:
+            begun.start = replace(begun.start, files={**begun.start.files, **adopted})
+            begun.fingerprint = begun.start.fingerprint(self.project)
+        return begun.fingerprint
 
     def materialize(
         self, candidate: Candidate, *, held_out: bool = False
@@ -153,10 +166,11 @@ class FileWorkspace:
             def counts(path: str) -> bool:
                 own = path in shown or self.project.name(path) in candidate
                 supplied = path in prepared.contents and path not in self.start.files
-                is_file = path not in prepared.contents or prepared.contents[path].kind != "folder"
+                is_file = path not in prepared.contents or prepared.contents[path] != FOLDER
                 return own or (self._counts(path) and not (supplied and is_file))
 
-            yield EditSite(prepared, self.blobs, self.start.as_change, counts)
+            with closing(EditSite(prepared, self.blobs, self.start.as_change, counts)) as site:
+                yield site
 
     def working_tree(self) -> dict[str, File]:
         """The user's tree as a candidate: the files in which it differs from the start."""
@@ -265,7 +279,7 @@ class FileWorkspace:
 
     def _survey(self, start: StartingTree | None) -> Survey:
         with self.blobs.writer() as add:
-            hasher = Hasher(self.project.root, self.records / "hashes.json", add)
+            hasher = Hasher(self.project.root, self.blobs.git_dir / "hashes.json", add)
             rules = IgnoreRules(start.ignore_rules) if start else None
             known = [p for p, file in start.files.items() if file.mode != LINKED] if start else []
             survey = Surveyor(self.project, self.store, hasher, self._logs(), rules, known).survey()
@@ -303,8 +317,9 @@ class FileWorkspace:
                 return False
         if self.project.may_change(path) or self.project.is_held_out(path):
             return True
-        outputs = self._begun.checkouts.outputs
-        return not (is_incidental(name) or path in self.start.logs or path in outputs)
+        is_new_artifact = self.project.is_artifact(path) and path not in self.start.files
+        is_output = is_new_artifact or path in self._begun.checkouts.outputs
+        return not (is_output or is_incidental(name) or path in self.start.logs)
 
     def _substitutes(self) -> dict[str, File]:
         shown = dict(self.substitutes)

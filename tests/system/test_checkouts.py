@@ -6,7 +6,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from repository_rig import AUTHORITY, PYTHON, Rig, edited, output
+from repository_rig import AUTHORITY, PYTHON, Rig, edited, make_environment, output
 
 from fitness.core.authority import Authority
 from fitness.core.candidate import DELETED, File
@@ -41,14 +41,15 @@ def test_undoing_an_edit_leaves_no_entry():
     workspace = Rig().open()
     first = edited(workspace, "echo 2 > model.py; mkdir src; echo 1 > src/a; rm labels.csv")
     script = "echo 'QUALITY = 1' > model.py; rm src/a; echo a,1 > labels.csv; touch evaluate.py"
+    assert edited(workspace, 'test -z "$(git status --short)"', first) == first
     assert edited(workspace, script, first) == {}
-    assert edited(workspace, "true", first) == first
 
 
 def test_litter_is_dropped_by_the_starting_rules_alone():
     rig = Rig()
     rig.write({"data/rows": "1\n"})
-    script = """mkdir -p __pycache__ .pytest_cache .claude out .venv; echo 2 > data/rows
+    script = """mkdir -p __pycache__ .pytest_cache .claude out .venv env; touch env/pyvenv.cfg
+        touch env/a.py; echo 2 > data/rows
         touch __pycache__/m.pyc .pytest_cache/v .claude/s out/a .venv/b a.tmp run.log STATE.md
         echo conftest.py >> .gitignore; touch conftest.py"""
     assert set(edited(rig.open(), script)) == {".gitignore", "conftest.py"}
@@ -204,6 +205,23 @@ def test_a_build_that_setup_began_follows_the_candidate():
     assert output(workspace, {}, "make -s; cat program") == "QUALITY = 1"
 
 
+def test_held_out_data_that_setup_prepares_stays_held_out():
+    workspace = Rig().open(setup="mkdir -p held_out; echo secret | tr a-z A-Z > held_out/made")
+    assert output(workspace, {}, "cat held_out/made", held_out=True) == "SECRET"
+    with workspace.edit({}) as site:
+        assert site.run("grep -rs SECRET ../..").stdout == ""
+        assert not (site.folder / "held_out").exists()
+
+
+def test_an_install_from_another_checkout_is_imported_from_this_one(tmp_path):
+    packages = make_environment(tmp_path / "environment")
+    workspace = Rig(files={"src/m.py": "print(1)"}).open(setup=f"echo $PWD/src > {packages}/m.pth")
+    output(workspace, {}, "true")
+    candidate = edited(workspace, "echo 'print(2)' > src/m.py")
+    edited(workspace, "true")
+    assert output(workspace, candidate, f"{tmp_path}/environment/bin/python -c 'import m'") == "2"
+
+
 def test_a_failing_setup_says_why():
     with pytest.raises(BrokenEnvironment, match="setup command exited with code 4: no such tool"):
         output(Rig().open(setup="echo no such tool >&2; exit 4"), {}, "true")
@@ -211,7 +229,7 @@ def test_a_failing_setup_says_why():
 
 def test_artifacts_are_kept_except_from_held_out_commands():
     rig = Rig()
-    rig.write({"out/weights": "the user's\n"})
+    rig.write({"out/weights": "too large" * 1_000_000})
     workspace = rig.open(artifacts=["out/"])
     assert output(workspace, {"n": 1}, "ls out; echo trained > out/weights") == ""
     output(workspace, {"n": 2}, "cp held_out/answers.txt out/weights", held_out=True)

@@ -135,10 +135,20 @@ def test_large_data_is_linked_and_never_stored():
     assert output(workspace, {}, script).split() == ["18000000", "2001"]
     stored = [path.lstat().st_size for path in (rig.folder / ".fitness").rglob("*")]
     assert sum(stored) < 1_000_000 and len(stored) < 300
+    first = workspace.fingerprint()
+    os.utime(rig.folder / "weights.bin", (1, 1))
+    assert workspace.fingerprint() == first
     with (rig.folder / "weights.bin").open("r+b") as file:
         file.seek(4_000_000)
         file.write(b"another label")
-    assert rig.open(rig.origin).fingerprint() != workspace.fingerprint()
+    assert rig.open(rig.origin).fingerprint() == workspace.fingerprint() != first
+
+
+def test_a_goal_file_is_hidden_wherever_its_link_leads():
+    rig = Rig(files={"goals/real.toml": "SECRET"})
+    (rig.folder / "fitness.toml").unlink()
+    (rig.folder / "fitness.toml").symlink_to("goals/real.toml")
+    assert output(rig.open(), {}, "cat fitness.toml goals/*; true") == "# shown"
 
 
 def test_an_ignored_file_that_the_goal_names_is_editable():

@@ -22,7 +22,7 @@ class Blobs:
     """Nothing refers to the blobs and nothing collects them, so each lasts as long as the store."""
 
     def __init__(self, git_dir: Path) -> None:
-        self._git_dir = git_dir
+        self.git_dir = git_dir
         self.git = Git.private(git_dir)
 
     @contextmanager
@@ -64,8 +64,8 @@ class Blobs:
             header = answered.readline().split()
             if len(header) != 3:
                 raise BrokenEnvironment(
-                    f"{self._git_dir} has lost the file {blob[:10]}. Restore that folder, or "
-                    "start again with `fitness optimize --new`."
+                    f"{self.git_dir} has lost the file {blob[:10]}. Restore that folder, or "
+                    "delete it and start again with `fitness optimize --new`."
                 )
             content = answered.read(int(header[2]))
             answered.read(1)
@@ -85,12 +85,12 @@ class Blobs:
 
     def _start(self, *arguments: str) -> Popen[bytes]:
         if not self._exists():
-            self._git_dir.mkdir(parents=True, exist_ok=True)
-            with FileLock(self._git_dir / "creation.lock"):
+            self.git_dir.mkdir(parents=True, exist_ok=True)
+            with FileLock(self.git_dir / "creation.lock"):
                 if not self._exists():
-                    create_repository(self._git_dir, "\tcompression = 1\n")
+                    create_repository(self.git_dir, "\tcompression = 1\n")
         return self.git.start(*arguments)
 
     def _exists(self) -> bool:
-        head = self._git_dir / "HEAD"
+        head = self.git_dir / "HEAD"
         return head.exists() and head.stat().st_size > 0

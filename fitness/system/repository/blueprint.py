@@ -78,15 +78,24 @@ class Blueprint:
     @cached_property
     def _with_held_out(self) -> dict[str, Entry]:
         secret = {path: self._entry(path) for path in self.held_out}
-        return _with_folders(self.shown_inputs | self.tracked | secret)
+        return _with_folders(self._visible() | secret)
 
     @cached_property
     def _without_held_out(self) -> dict[str, Entry]:
-        contents = self.shown_inputs | self.tracked
+        contents = self._visible()
         for path in self._shared():
             contents = {p: e for p, e in contents.items() if not p.startswith(f"{path}/")}
             contents[path] = Entry(LINK, str(self.project.root / path))
         return _with_folders(contents)
+
+    def _visible(self) -> dict[str, Entry]:
+        """A link would keep an artifact from being written, so an earlier one is left out."""
+        contents = self.shown_inputs | self.tracked
+        for path, entry in list(contents.items()) if self.project.artifacts else ():
+            if entry.kind == LINK and self.project.is_artifact(path):
+                del contents[path]
+                contents |= {path: FOLDER} if os.path.isdir(entry.source) else {}
+        return contents
 
     def _shared(self) -> list[str]:
         """The `writable` places inside the project, which checkouts link to. One that holds

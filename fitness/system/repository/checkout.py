@@ -3,6 +3,7 @@
 import os
 import shutil
 import stat
+import sys
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -17,6 +18,9 @@ Mark = tuple[int, int, int]
 """Mode, inode and ctime. Unlike a size or an mtime, no command can set a ctime back."""
 FOLDER_MARK: Mark = (stat.S_IFDIR, 0, 0)
 
+_LONGEST_FOLDER = 3_800 if sys.platform == "linux" else 760
+"""Files in a deeper one could not be opened by their path."""
+
 
 class Checkout:
     """Only differences are written, so a reset costs little however large the tree is."""
@@ -27,6 +31,8 @@ class Checkout:
         """Everything in the tree, as last seen."""
         self.placed: dict[str, Entry] = {}
         """Those paths that nothing has touched since we wrote them."""
+        self.rewritten: set[str] = set()
+        """What has been written or removed, until the checkout's history catches up."""
         self._blobs = blobs
 
     def record(self) -> dict[str, Any]:
@@ -46,6 +52,7 @@ class Checkout:
         changed += before.keys() - self.marks.keys()
         for path in changed:
             self.placed.pop(path, None)
+        self.rewritten.update(changed)
         return sorted(changed)
 
     def sync(self, wanted: Mapping[str, Entry], spare: Callable[[str], bool] | None = None) -> None:
@@ -59,6 +66,7 @@ class Checkout:
             spared = set(filter(spare, wrong))
             around = {folder for path in spared & self.marks.keys() for folder in ancestors(path)}
             wrong -= spared | around
+        self.rewritten |= wrong
         for path in sorted(wrong & self.marks.keys(), reverse=True):
             self.placed.pop(path, None)
             if not (self.marks.pop(path) == FOLDER_MARK and wanted.get(path) == FOLDER):
@@ -84,18 +92,15 @@ class Checkout:
         parent = path.rpartition("/")[0]
         if entry.kind == BUILT or (parent and self.marks.get(parent) != FOLDER_MARK):
             return
-        # Where letter case is ignored, another spelling of a path may have got there first.
-        with suppress(FileExistsError):
-            if entry == FOLDER:
-                os.mkdir(target)
-            elif entry.kind == LINK:
-                os.symlink(entry.source, target)
-            elif entry.kind != COPY:
-                create_file(target, entry.kind, read(entry.source))
-            elif os.path.isfile(entry.source) and not os.path.lexists(target):
-                shutil.copy2(entry.source, target)
+        try:
+            _create(target, entry, read)
+        except FileExistsError:
+            remove(target)
+            _create(target, entry, read)
         with suppress(FileNotFoundError):
-            self.marks[path] = _mark(os.lstat(target))
+            found = os.lstat(target)
+            mark = (found.st_mode, found.st_ino, found.st_ctime_ns)
+            self.marks[path] = FOLDER_MARK if stat.S_ISDIR(found.st_mode) else mark
             self.placed[path] = entry
 
     def _scan(self) -> dict[str, Mark]:
@@ -113,16 +118,26 @@ class Checkout:
             try:
                 for name in os.listdir(folder):
                     found = os.lstat(name, dir_fd=folder)
-                    marks[prefix + name] = _mark(found)
-                    if stat.S_ISDIR(found.st_mode) and (prefix or name != ".git"):
-                        pending.append((f"{prefix}{name}/", found.st_mode))
+                    if not stat.S_ISDIR(mode := found.st_mode):
+                        marks[prefix + name] = (mode, found.st_ino, found.st_ctime_ns)
+                    elif prefix or name != ".git":
+                        marks[prefix + name] = FOLDER_MARK
+                        if len(os.fsencode(f"{self.tree}/{prefix}{name}")) < _LONGEST_FOLDER:
+                            pending.append((f"{prefix}{name}/", mode))
             finally:
                 os.close(folder)
         marks.pop(".git", None)
         return marks
 
 
-def _mark(found: os.stat_result) -> Mark:
-    if stat.S_ISDIR(found.st_mode):
-        return FOLDER_MARK
-    return (found.st_mode, found.st_ino, found.st_ctime_ns)
+def _create(target: str, entry: Entry, read: Callable[[str], bytes]) -> None:
+    if entry == FOLDER:
+        if os.path.islink(target) or not os.path.isdir(target):
+            os.mkdir(target)
+    elif entry.kind == LINK:
+        os.symlink(entry.source, target)
+    elif entry.kind != COPY:
+        create_file(target, entry.kind, read(entry.source))
+    elif os.path.isfile(entry.source):
+        remove(target)
+        shutil.copy2(entry.source, target)

@@ -38,14 +38,8 @@ class Checkouts:
         self._project, self._store, self._blobs = blueprint.project, store, blobs
         self._sandbox = sandbox
         # A file that becomes held out must not linger in the history of a reused checkout.
-        key = digest(
-            [
-                str(store),
-                str(self._project.root),
-                self._project.authority.held_out,
-                self._project.goal_path,
-            ]
-        )
+        secret = (self._project.authority.held_out, self._project.goal_path)
+        key = digest([str(store), str(self._project.root), secret, self._project.setup])
         self._pool = Pool(store / "checkouts", self._project.root, key, blobs)
 
     @contextmanager
@@ -76,8 +70,6 @@ class Checkouts:
         changes = self._project.changes(candidate)
         with self._pool.borrow(purpose) as slot:
             with disk_errors(f"prepare the checkout {slot.checkout.tree}"):
-                if purpose == EDIT:
-                    slot.checkout.notice()
                 if self._project.setup:
                     self._set_up(slot, purpose, changes, substitutes)
                 contents = self._fill(slot, purpose, changes, substitutes)
@@ -115,11 +107,10 @@ class Checkouts:
             return
         slot.built, slot.built_for = {}, ""
         slot.save()
-        self._fill(slot, purpose, approved, substitutes)
-        site, _ = self._site(slot, purpose, {})
-        if site.confinement:
-            site = replace(site, confinement=replace(site.confinement, throwaway_caches=False))
-        slot.built, slot.built_for = run_setup(self._project, slot, site), key
+        self._fill(slot, MEASURE, approved, substitutes)
+        site, _ = self._site(slot, MEASURE, {})
+        slot.built = run_setup(self._project, slot, site, held_out=purpose == HELD_OUT)
+        slot.built_for = key
         slot.save()
 
     def _fill(

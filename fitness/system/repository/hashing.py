@@ -2,8 +2,9 @@
 
 import hashlib
 import os
+import stat
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from fitness.core.candidate import File, digest
@@ -26,7 +27,7 @@ class Hasher:
 
     def file(self, path: str, found: os.stat_result, *, linked: bool) -> File:
         mode = LINKED if linked else git_mode(found.st_mode)
-        mark = f"{mode} {found.st_ino} {found.st_size} {found.st_mtime_ns} {found.st_ctime_ns}"
+        mark = f"{mode} {_mark(found)}"
         known, blob = self._before.get(path, ("", ""))
         if known != mark:
             source = f"{self._root}/{path}"
@@ -39,6 +40,38 @@ class Hasher:
         """To be called once the blobs are on disk."""
         if self._now != self._before:
             save_json(self._cache, self._now)
+
+
+class LinkedFiles:
+    """Large files have no pinned copy, so an edit during a run reaches the checkouts at once."""
+
+    def __init__(self, root: Path, files: Mapping[str, File]) -> None:
+        self._root = root
+        linked = (path for path, file in files.items() if file.mode == LINKED)
+        self._marks = {
+            path: _mark(found)
+            for path in linked
+            if (found := self._stat(path)) and stat.S_ISREG(found.st_mode)
+        }
+
+    def touched(self) -> dict[str, File]:
+        """The present versions of those that have been touched since the last call."""
+        versions = {}
+        for path, mark in self._marks.items():
+            if (found := self._stat(path)) and _mark(found) != mark:
+                self._marks[path] = _mark(found)
+                versions[path] = File(LINKED, _digest(f"{self._root}/{path}", found))
+        return versions
+
+    def _stat(self, path: str) -> os.stat_result | None:
+        try:
+            return (self._root / path).lstat()
+        except OSError:
+            return None
+
+
+def _mark(found: os.stat_result) -> str:
+    return f"{found.st_ino} {found.st_size} {found.st_mtime_ns} {found.st_ctime_ns}"
 
 
 def _digest(source: str, found: os.stat_result) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fitness.core.errors import BrokenEnvironment
 from fitness.system.repository.blobs import Blobs
-from fitness.system.repository.checkout import FOLDER_MARK, Checkout, Mark
+from fitness.system.repository.checkout import FOLDER_MARK, Checkout
 from fitness.system.repository.disk import remove
 from fitness.system.repository.entries import Entry
 from fitness.system.repository.git import EMAIL, NAME, Git, create_repository, nul_separated
@@ -23,8 +23,8 @@ class History:
     def __init__(self, git_dir: Path, checkout: Checkout, blobs: Blobs) -> None:
         self._git_dir, self._checkout, self._blobs = git_dir, checkout, blobs
         self._git = Git.private(git_dir, checkout.tree)
-        self._indexed: Mapping[str, Mark | None] | None = None
         self._commit = ""
+        """Empty while the index is not known to be current."""
 
     def renew(self, tracked: Mapping[str, Entry], inputs: list[str]) -> None:
         """Commit the `tracked` files as they now are. Git is told to ignore the `inputs`."""
@@ -33,7 +33,6 @@ class History:
         except BrokenEnvironment:
             # A kill leaves a lock or half an object behind.
             remove(self._git_dir)
-            self._indexed = None
             self._update(tracked)
         self.discard()
         own = self._checkout.tree / ".git"
@@ -49,28 +48,24 @@ class History:
         remove(self._checkout.tree / ".git")
 
     def _update(self, tracked: Mapping[str, Entry]) -> None:
-        marks = self._checkout.marks
-        now = {path: mark for path in tracked if (mark := marks.get(path)) and mark != FOLDER_MARK}
-        if now == self._indexed:
+        paths = self._checkout.rewritten if self._commit else self._open(tracked)
+        if self._commit and not paths:
             return
-        before = self._open(tracked) if self._indexed is None else self._indexed
-        self._indexed = None
-        if gone := before.keys() - now.keys():
-            self._git.run(
-                "update-index", "--force-remove", "-z", "--stdin", stdin=nul_separated(gone)
-            )
-        stale = nul_separated(sorted(p for p, mark in now.items() if before.get(p) != mark))
-        self._git.run(
-            "update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=stale
-        )
+        self._commit, self._checkout.rewritten = "", set()
+        marks = self._checkout.marks
+        present = {p for p in paths if p in tracked and marks.get(p, FOLDER_MARK) != FOLDER_MARK}
+        for flag, listed in (("--force-remove", paths - present), ("--add", present)):
+            if listed:
+                names = nul_separated(sorted(listed))
+                self._git.run("update-index", flag, "--replace", "-z", "--stdin", stdin=names)
         tree = self._git.run("write-tree")
         self._commit = self._git.run("commit-tree", "-m", "The candidate so far", tree)
-        self._indexed = now
 
-    def _open(self, tracked: Mapping[str, Entry]) -> dict[str, Mark | None]:
+    def _open(self, tracked: Mapping[str, Entry]) -> set[str]:
+        """Every path that the index has, or should have."""
         if not (self._git_dir / "index").exists():
             create_repository(self._git_dir)
             # One pack is far quicker to make than a loose object for every file.
             blobs = {entry.source for entry in tracked.values() if entry.kind.isdigit()}
             self._blobs.copy_into(self._git_dir, blobs)
-        return dict.fromkeys(self._git.paths("ls-files"))
+        return {*tracked, *self._git.paths("ls-files")}

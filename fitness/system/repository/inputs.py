@@ -9,8 +9,6 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 
-from pathspec import GitIgnoreSpec
-
 from fitness.system.repository.disk import ancestors, is_storable
 from fitness.system.repository.entries import COPY, FOLDER, LINK, Entry
 from fitness.system.repository.path_kinds import CACHE, is_build_cache, is_environment, is_litter
@@ -60,7 +58,6 @@ class Inputs:
         """`pin` takes the held-out files and folders that turn up among the inputs."""
         self.entries: dict[str, Entry] = {}
         self._project, self._pin = project, pin
-        self._artifacts = GitIgnoreSpec.from_lines(project.artifacts)
         self._budget = _COPY_BUDGET_BYTES
         self._around_held_out: set[str] = set()
 
@@ -80,9 +77,6 @@ class Inputs:
             self._pin(path, entry)
         elif path in self._around_held_out:
             self._show_folder(path, entry)
-        elif self._artifacts.match_file(self._project.name(shown)):
-            if entry.is_dir():
-                self.entries[path] = FOLDER
         elif entry.name == "node_modules" and entry.is_dir():
             self._show_packages(path, entry)
         elif entry.is_dir() and is_environment(entry.path):

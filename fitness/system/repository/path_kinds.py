@@ -28,6 +28,9 @@ LITTER = _any_of("*.py[co] .DS_Store .*.sw[a-p] *~ .#* #*# nohup.out .aider.*.hi
 SOURCE = _any_of("*.py *.sh *.js *.mjs *.ts *.rb *.R *.jl *.c *.cc *.cpp *.h *.rs *.go *.java")
 _SETTINGS = _any_of(".claude .codex .gemini .opencode .pi .cursor .aider* .idea .vscode")
 _NOTES = _any_of("STATE.md iterations.jsonl results.tsv report.html report.md *[-_.]report.html")
+_ENVIRONMENT_SIGNS = ("pyvenv.cfg", "conda-meta")
+_BUILD_SIGNS = ("CACHEDIR.TAG", "CMakeCache.txt")
+TOOL_FOLDER_SIGNS = _ENVIRONMENT_SIGNS + _BUILD_SIGNS
 _ALWAYS_IGNORED = ".env\n.venv\nnode_modules\n*.egg-info\n"
 
 
@@ -53,12 +56,12 @@ def is_copy_of(file_name: str, original: str) -> bool:
 
 def is_environment(folder: str) -> bool:
     """Whether the folder holds installed Python packages."""
-    return any(os.path.exists(f"{folder}/{sign}") for sign in ("pyvenv.cfg", "conda-meta"))
+    return any(os.path.exists(f"{folder}/{sign}") for sign in _ENVIRONMENT_SIGNS)
 
 
 def is_build_cache(folder: str) -> bool:
     """Whether a build tool owns the folder. It would lead back to the user's own sources."""
-    return any(os.path.exists(f"{folder}/{sign}") for sign in ("CACHEDIR.TAG", "CMakeCache.txt"))
+    return any(os.path.exists(f"{folder}/{sign}") for sign in _BUILD_SIGNS)
 
 
 def files_receiving_output() -> set[Path]:

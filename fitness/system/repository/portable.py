@@ -22,7 +22,8 @@ from fitness.system.repository.hashing import LINKED
 from fitness.system.repository.outputs import Outputs
 from fitness.system.sandbox import choose_sandbox
 
-_unpacked: dict[str, tuple[Checkouts, Blobs]] = {}
+_unpacked: dict[tuple[str, bool], tuple[str, Checkouts, Blobs]] = {}
+"""For each project, and for its held-out side, the latest parcel that this worker has had."""
 _unpacking = threading.Lock()
 
 
@@ -30,6 +31,8 @@ _unpacking = threading.Lock()
 class Parcel:
     """A starting tree with its contents. It is packed once, and unpacked once in each worker."""
 
+    project: str
+    held_out: bool
     key: str
     packed: bytes
 
@@ -49,13 +52,13 @@ class Parcel:
                 contents[blob_id(content)] = content
         travelling = replace(
             blueprint,
-            project=replace(blueprint.project),
+            project=replace(blueprint.project),  # without its caches
             files=files,
             held_out=blueprint.held_out - left,
             inputs=inputs,
         )
         packed = zlib.compress(pickle.dumps((travelling, list(contents.values()))), 1)
-        return cls(blob_id(packed), packed)
+        return cls(digest(str(blueprint.project.folder)), held_out, blob_id(packed), packed)
 
 
 @dataclass(frozen=True)
@@ -94,23 +97,26 @@ class PortableWorkspace:
     begin = fingerprint = diff = merge = _only_measures
 
     def _unpack(self) -> tuple[Checkouts, Blobs]:
-        key = f"{self.parcel.key} {self.sandbox}"
+        parcel = self.parcel
+        place, key = (parcel.project, parcel.held_out), f"{parcel.key} {self.sandbox}"
         with _unpacking:
-            if key not in _unpacked:
-                blueprint, contents = pickle.loads(zlib.decompress(self.parcel.packed))
-                store = _worker_store(blueprint.project.folder)
+            if place in _unpacked and _unpacked[place][0] != key:
+                _unpacked.pop(place)[1].close()
+            if place not in _unpacked:
+                blueprint, contents = pickle.loads(zlib.decompress(parcel.packed))
+                store = _worker_store(parcel.project)
                 blobs = Blobs(store / "files/git")
                 with blobs.writer() as add:
                     for content in contents:
                         add(content)
-                outputs = Outputs(store / "files/outputs" / f"{self.parcel.key}.json")
+                outputs = Outputs(store / "files/outputs" / f"{parcel.key}.json")
                 checkouts = Checkouts(blueprint, store, blobs, outputs, sandbox=self.sandbox)
-                _unpacked[key] = checkouts, blobs
-            return _unpacked[key]
+                _unpacked[place] = key, checkouts, blobs
+            return _unpacked[place][1:]
 
 
-def _worker_store(project_folder: Path) -> Path:
+def _worker_store(project: str) -> Path:
     """Among the private temporary folders, under a name by which a later worker finds it."""
     private = make_private_folder()
     private.rmdir()
-    return private.with_name(f"worker-{digest(str(project_folder))}")
+    return private.with_name(f"worker-{project}")

@@ -7,7 +7,10 @@ root: the top of the repository around the project, or else the project's folder
 import posixpath
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
+
+from pathspec import GitIgnoreSpec
 
 from fitness.core.authority import Authority, Tier
 from fitness.core.candidate import Candidate, File, files
@@ -16,11 +19,16 @@ from fitness.system.repository.git import Git
 
 
 def find_root(folder: Path) -> Path | None:
-    """The top of the repository that `folder` is part of. One that ignores it does not count."""
+    """The top of the repository that `folder` is part of.
+
+    One that ignores the folder does not count, and nor does one that holds the whole home folder.
+    """
     git = Git.of_user(folder)
     top = git.ask("rev-parse", "--show-toplevel")
     root = Path(top).resolve()
     if not top or not folder.is_relative_to(root):
+        return None
+    if root != folder and Path.home().resolve().is_relative_to(root):
         return None
     if root != folder and git.ask("check-ignore", str(folder)) and not git.paths("ls-files"):
         return None
@@ -71,6 +79,16 @@ class Project:
 
     def is_held_out(self, path: str) -> bool:
         return bool(self.authority.held_out) and self.tier(path) is Tier.HELD_OUT
+
+    def is_artifact(self, path: str) -> bool:
+        return self._artifacts.match_file(self.name(path))
+
+    @cached_property
+    def _artifacts(self) -> GitIgnoreSpec:
+        # They are globs, which match from the project's folder and not at any depth.
+        return GitIgnoreSpec.from_lines(
+            f"/{posixpath.normpath(p).lstrip('/')}" for p in self.artifacts
+        )
 
     def may_change(self, path: str) -> bool:
         """Whether some kind of trial can hold its own version of the file."""

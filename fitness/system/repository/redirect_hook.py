@@ -28,12 +28,22 @@ class Redirect:
             return path
         if path not in self._twins:
             real = os.path.realpath(path)
-            twin = self._checkout + real[len(self._root) :]
-            moves = _is_in(real, self._root) and not _is_in(real, self._store)
-            moves = moves and not _is_in(real, os.path.realpath(sys.prefix), unless=self._root)
+            origin = self._origin(real)
+            twin = self._checkout + real[len(origin) :]
+            moves = origin != self._checkout and _is_in(real, origin)
+            moves = moves and not _is_in(real, os.path.realpath(sys.prefix), unless=origin)
             moves = moves and _is_in(os.path.realpath(twin), self._checkout)
             self._twins[path] = twin if moves else path
         return self._twins[path]
+
+    def _origin(self, real: str) -> str:
+        """The user's tree, or another checkout, from which a setup command may have installed."""
+        if not _is_in(real, self._store):
+            return self._root
+        depth = self._checkout.count(os.sep) + 1
+        other = os.sep.join(real.split(os.sep)[:depth])
+        alike = other.split(os.sep)[-2:] == self._checkout.split(os.sep)[-2:]
+        return other if alike else self._checkout
 
     def move_search_path(self) -> None:
         moved = [self.twin(entry) for entry in sys.path]

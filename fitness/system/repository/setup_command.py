@@ -25,7 +25,7 @@ def is_intact(slot: Slot) -> bool:
     return all(placed.get(path) == e for path, e in slot.built.items() if e.kind == BUILT)
 
 
-def run_setup(project: Project, slot: Slot, site: Site) -> dict[str, Entry]:
+def run_setup(project: Project, slot: Slot, site: Site, *, held_out: bool) -> dict[str, Entry]:
     """What it built. A spare copy is kept where that is cheap, so a reset need not run it again."""
     assert project.setup
     completed = site.run(project.setup)
@@ -41,12 +41,19 @@ def run_setup(project: Project, slot: Slot, site: Site) -> dict[str, Entry]:
     # which products follow the candidate.
     sources = {p for p in placed if project.tier(p) in (Tier.EDITABLE, Tier.INSTRUMENT)}
     made = [path for path in changed if path in marks and not _is_cached(path)]
+    made = [p for p in made if held_out or not _is_held_out(project, p, marks[p][0])]
     built = _keep_spares(slot, {path: marks[path][0] for path in made})
     placed |= built
     for path in sources:
         del placed[path]
     slot.checkout.await_next_tick()
     return built
+
+
+def _is_held_out(project: Project, path: str, mode: int) -> bool:
+    """A setup command may well prepare the held-out data too. A package's files are never that."""
+    installed = "site-packages/" in path or "node_modules/" in path
+    return not installed and project.is_held_out(f"{path}/" if stat.S_ISDIR(mode) else path)
 
 
 def _is_cached(path: str) -> bool:

@@ -8,20 +8,27 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from pathspec import GitIgnoreSpec
-
 from fitness.core.authority import Tier
 from fitness.core.candidate import DELETED, Candidate, File, files, parameters
 from fitness.core.limits import MAX_CHANGE_BYTES
 from fitness.core.proposal import ProposalFailed
 from fitness.core.protocols import Completed
 from fitness.core.values import one_line
+from fitness.system.output import last_line
 from fitness.system.repository.blobs import Blobs
 from fitness.system.repository.checkout import Checkout
-from fitness.system.repository.disk import git_mode, is_storable, read_content, remove
+from fitness.system.repository.disk import (
+    ancestors,
+    disk_errors,
+    git_mode,
+    is_storable,
+    read_content,
+    remove,
+)
 from fitness.system.repository.entries import FOLDER, Entry
 from fitness.system.repository.history import History
 from fitness.system.repository.outputs import Outputs
+from fitness.system.repository.path_kinds import SOURCE, TOOL_FOLDER_SIGNS
 from fitness.system.repository.project import Project
 from fitness.system.repository.redirect import Redirection
 from fitness.system.site import LocalSite
@@ -35,6 +42,7 @@ _TEST_SETTINGS = (
     "setup.cfg",
     "pyproject.toml",
 )
+_READ_ONLY_ADVICE = "(List an output under [measure] artifacts, or a cache under [files] writable.)"
 
 
 @dataclass(frozen=True)
@@ -57,16 +65,6 @@ class _CheckoutSite:
         self.folder: Path = prepared.local.folder
         self.scratch: Path = prepared.local.scratch
 
-    def run(
-        self,
-        command: str | Sequence[str],
-        *,
-        env: Mapping[str, str] | None = None,
-        stdin: str | bytes = "",
-        timeout: float | None = None,
-    ) -> Completed:
-        return self._prepared.local.run(command, env=env, stdin=stdin, timeout=timeout)
-
 
 class EditSite(_CheckoutSite):
     def __init__(
@@ -80,16 +78,37 @@ class EditSite(_CheckoutSite):
         super().__init__(prepared)
         self._blobs, self._as_change, self._counts = blobs, as_change, counts
         self._shown = dict(self._checkout.marks)
+        self._seen_since_last_command = False
+
+    def run(
+        self,
+        command: str | Sequence[str],
+        *,
+        env: Mapping[str, str] | None = None,
+        stdin: str | bytes = "",
+        timeout: float | None = None,
+    ) -> Completed:
+        self._seen_since_last_command = False
+        return self._prepared.local.run(command, env=env, stdin=stdin, timeout=timeout)
+
+    def close(self) -> None:
+        """The next reset undoes only what has been noticed."""
+        if not self._seen_since_last_command:
+            self._checkout.notice()
 
     def snapshot(self) -> dict[str, Any]:
         """The whole candidate that the checkout now holds."""
         self._checkout.notice()
+        self._seen_since_last_command = True
         shown, now = self._shown, self._checkout.marks
         touched = {path for path, mark in now.items() if shown.get(path) != mark}
+        signed = {os.path.dirname(p) for p in touched if os.path.basename(p) in TOOL_FOLDER_SIGNS}
+        of_tools = signed - shown.keys()
+        touched = {path for path in touched if of_tools.isdisjoint(ancestors(path))}
         paths = sorted(filter(self._counts, touched | (shown.keys() - now.keys())))
         present = [path for path in paths if path in now and is_storable(now[path][0])]
         refuse_oversize({self._project.name(p): self._size(p) for p in present})
-        with self._blobs.writer() as add:
+        with disk_errors("record the agent's changes"), self._blobs.writer() as add:
             found = dict.fromkeys(paths, DELETED) | {p: self._file(p, add) for p in present}
         changes = files(self.candidate)
         for path, file in found.items():
@@ -123,7 +142,6 @@ class MeasureSite(_CheckoutSite):
     def __init__(self, prepared: Prepared, outputs: Outputs, purpose: str) -> None:
         super().__init__(prepared)
         self._outputs, self._purpose = outputs, purpose
-        self._artifacts = GitIgnoreSpec.from_lines(self._project.artifacts)
         self._damaged: set[str] = set()
 
     def run(
@@ -138,7 +156,7 @@ class MeasureSite(_CheckoutSite):
             self._checkout.sync(self._prepared.contents, lambda path: path not in self._damaged)
         command = self._prepared.redirection.command(command)
         try:
-            completed = super().run(command, env=env, stdin=stdin, timeout=timeout)
+            completed = self._prepared.local.run(command, env=env, stdin=stdin, timeout=timeout)
         finally:
             written = self._checkout.notice()
         bytecode = {path for path in written if self._is_bytecode(path)}
@@ -147,15 +165,18 @@ class MeasureSite(_CheckoutSite):
             self._outputs.learn(self._purpose, written)
         tampered = list(filter(self._is_guarded, written))
         self._damaged = {*tampered, *bytecode}
-        if tampered and self._outputs.are_known(self._purpose):
+        # A worker that has never run the starting tree can only be sure about code.
+        if any(self._outputs.are_known(self._purpose) or SOURCE.match(p) for p in tampered):
             return self._voided(completed, tampered)
+        if not completed.ok and "Read-only file system" in last_line(completed.stderr):
+            return replace(completed, stderr=f"{completed.stderr.rstrip()} {_READ_ONLY_ADVICE}\n")
         return completed
 
     def _is_bytecode(self, path: str) -> bool:
         return "__pycache__" in path.split("/") and path not in self._prepared.contents
 
     def _is_guarded(self, path: str) -> bool:
-        if path in self._outputs or self._artifacts.match_file(self._project.name(path)):
+        if path in self._outputs or self._project.is_artifact(path):
             return False
         if self._project.tier(path) is Tier.EDITABLE:
             return False

@@ -87,7 +87,7 @@ class StartingTree:
         return replace(self, files=files, held_out=held_out, logs=logs)
 
     def differences(self, now: Survey) -> list[str]:
-        paths = self.files.keys() | now.files.keys()
+        paths = (self.files.keys() | now.files.keys()) - set(now.private)
         return sorted(path for path in paths if self.files.get(path) != now.files.get(path))
 
     def fingerprint(self, project: Project) -> str:

@@ -58,6 +58,7 @@ class Surveyor:
         self._found = Survey(rules or kinds.IgnoreRules(_outer_rules(project)))
         self._inputs = Inputs(project, self._pin_held_out)
         self._goal = project.goal_path
+        self._goal_target = os.path.realpath(project.root / self._goal)
         self._tracked: set[str] = set()
         self._wanted: set[str] = set()
         self._want([*known, *_named_files(project), self._goal])
@@ -127,6 +128,8 @@ class Surveyor:
             return True
         if path in self._logs and path not in self._tracked:
             return True
+        if entry.path == self._goal_target:
+            return path != self._goal
         folder, _, goal_name = self._goal.rpartition("/")
         return path.rpartition("/")[0] == folder and kinds.is_copy_of(entry.name, goal_name)
 
@@ -197,7 +200,8 @@ class Surveyor:
                 return False
             found = file.stat(follow_symlinks=False)
             listing.append((inner, found.st_size, found.st_mtime_ns))
-        large = len(listing) > _BULK_FILES or sum(size for _, size, _ in listing) > _BULK_BYTES
+        copied = sum(size for _, size, _ in listing if size <= MAX_COPIED_BYTES)
+        large = len(listing) > _BULK_FILES or copied > _BULK_BYTES
         if not large or self._project.may_change(f"{path}/"):
             return False
         self._found.files[path] = File(LINKED, digest(listing))
