@@ -76,9 +76,8 @@ def throughput(trials):
         for workers, count in ((1, trials), (WORKERS, trials))
     )
     print(f"{trials} trials of 1 s, from call to return:")
-    print(
-        f"  {serial:.0f} a minute with one worker, {parallel:.0f} with {WORKERS}: {parallel / serial:.1f}x"
-    )
+    print(f"  {serial:.0f} a minute with one worker, {parallel:.0f} with {WORKERS}")
+    print(f"  {parallel / serial:.1f} times as many")
 
 
 def efficiency(seeds):

@@ -63,6 +63,8 @@ class Authority:
 
     def part(self, candidate: Candidate, tier: Tier) -> dict[str, Any]:
         """The names of `candidate` that lie in `tier`."""
+        if not getattr(self, tier) and tier not in (Tier.FROZEN, Tier.EDITABLE):
+            return {}
         return {
             name: value
             for name, value in candidate.items()

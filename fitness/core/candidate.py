@@ -14,6 +14,7 @@ from fitness.core.values import format_number, one_line
 Candidate: TypeAlias = Mapping[str, Any]
 
 _ABSENT = object()
+_canonical = json.JSONEncoder(sort_keys=True).encode
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,10 @@ def same_value(one: Candidate, other: Candidate, name: str) -> bool:
     first, second = one.get(name, _ABSENT), other.get(name, _ABSENT)
     if first is second or first is _ABSENT or second is _ABSENT:
         return first is second
+    if type(first) is type(second) and type(first) in (int, str, File):
+        return bool(first == second)
+    if type(first) is type(second) is float:
+        return repr(first) == repr(second)
     return _canonical(_encode(first, name, 0)) == _canonical(_encode(second, name, 0))
 
 
@@ -89,10 +94,6 @@ def encode_candidate(candidate: Candidate) -> dict[str, Any]:
 
 def decode_candidate(record: Mapping[str, Any]) -> dict[str, Any]:
     return {name: _decode(value) for name, value in record.items()}
-
-
-def _canonical(data: object) -> str:
-    return json.dumps(data, sort_keys=True)
 
 
 def _encode(value: Any, name: str, depth: int) -> Any:

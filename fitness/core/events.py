@@ -155,7 +155,7 @@ class Decided(Event, kw_only=True):
     """What was measured, if the proposal had to be merged onto a newer incumbent."""
     standing: Standing | None = None
     incumbent: Standing | None = None
-    """The incumbent that it was compared with, as it reads now."""
+    """The incumbent that it was compared with, if it now reads differently."""
     contest: tuple[str, str] | None = None
     """The keys of challenger and incumbent, if the keep rule decided."""
     delta: float | None = None

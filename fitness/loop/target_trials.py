@@ -115,12 +115,14 @@ def _ruled(
         status, reason = Status.KEPT, reason_to_keep
     elif status is not Status.KEPT and allowed.only_adds_checks and not ruling.clearly_worse:
         status, reason = Status.KEPT, "it adds a regression check, and the floor passes"
+    incumbent, known = session.standing(keys[1]), session.state.epoch.incumbent
+    is_as_known = (incumbent.metrics, incumbent.feasible) == (known.metrics, known.feasible)
     instrument = session.instrument_score(session.state.instrument)
     return attempt.decided(
         status,
         reason,
         standing=session.standing(keys[0], ruling.challenger),
-        incumbent=session.standing(keys[1]),
+        incumbent=None if is_as_known else incumbent,
         contest=keys,
         delta=delta,
         deltas=after.deltas(before),

@@ -2,6 +2,8 @@
 
 import json
 import os
+import threading
+import time
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,10 +16,8 @@ from fitness.core.errors import BrokenEnvironment
 # Each line ends with a checksum of everything up to it, so an edited, lost or moved line shows.
 _SEAL = b',"crc":"%08x"}\n'
 _SEAL_LENGTH = len(_SEAL % 0)
-# Every event survives a kill once written. These are also forced to the disk, with all before
-# them, so that a power cut costs at most the trial under way.
-_UNSYNCED = (events.Proposed, events.Measured, events.Calibrated, events.Learned)
-_WORTH_A_SYNC_SECONDS = 1.0
+_SYNC_GAP_SECONDS = 0.005
+"""Lets the events of quick trials share one sync."""
 
 
 class LedgerReader:
@@ -40,7 +40,7 @@ class LedgerReader:
     def _decode(self, line: bytes) -> events.AnyEvent:
         checksum = zlib.crc32(line[:-_SEAL_LENGTH], self.checksum)
         try:
-            record = json.loads(line)
+            record = json.loads(line.decode())
             if not self.lines and record["format"] > events.FORMAT:
                 raise BrokenEnvironment(
                     f"{self.path} has format {record['format']}, and this version of fitness "
@@ -60,13 +60,20 @@ class LedgerReader:
 
 
 class LedgerWriter:
-    """Appends after what `reader` has read. The caller holds the store's lock."""
+    """Appends after what `reader` has read. The caller holds the store's lock.
+
+    An event survives a kill once `append` returns. A thread then forces it to the disk, against a
+    power cut, so that a slow disk never holds up a trial.
+    """
 
     def __init__(self, reader: LedgerReader) -> None:
         self._path, self._size, self._checksum = reader.path, reader.offset, reader.checksum
         self._file = reader.path.open("ab", buffering=0)
-        self._synced_at = 0.0
         self._torn = True
+        self._unsynced, self._closing = threading.Event(), False
+        self._sync_error: OSError | None = None
+        self._syncer = threading.Thread(target=self._keep_syncing, daemon=True)
+        self._syncer.start()
 
     @classmethod
     def create(cls, path: Path) -> "LedgerWriter":
@@ -78,22 +85,37 @@ class LedgerWriter:
         checksum = zlib.crc32(body, self._checksum)
         line = body + _SEAL % checksum
         try:
+            if self._sync_error:
+                raise self._sync_error
             if self._torn:
                 self._file.truncate(self._size)
             self._torn = True
             unwritten = memoryview(line)
             while unwritten:
                 unwritten = unwritten[self._file.write(unwritten) :]
-            costly = event.elapsed - self._synced_at > _WORTH_A_SYNC_SECONDS
-            if costly or not isinstance(event, _UNSYNCED):
-                os.fsync(self._file.fileno())
-                self._synced_at = event.elapsed
         except OSError as error:
             raise BrokenEnvironment(
                 f"Cannot write to the ledger {self._path}: {error.strerror}. Every recorded trial "
                 "is safe. Free some space or fix the disk, then run again to resume."
             ) from None
         self._size, self._checksum, self._torn = self._size + len(line), checksum, False
+        self._unsynced.set()
 
     def close(self) -> None:
+        self._closing = True
+        self._unsynced.set()
+        self._syncer.join()
         self._file.close()
+
+    def _keep_syncing(self) -> None:
+        is_last = False
+        while not is_last:
+            self._unsynced.wait()
+            self._unsynced.clear()
+            is_last = self._closing
+            try:
+                os.fsync(self._file.fileno())
+            except OSError as error:
+                self._sync_error = error
+            if not self._closing:
+                time.sleep(_SYNC_GAP_SECONDS)
