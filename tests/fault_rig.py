@@ -93,7 +93,7 @@ class Night(CliProject):
     """A repository with uncommitted work, and one of `SETUPS` to optimize it with."""
 
     def __init__(self, folder, setup="cli agent", files=None, **env):
-        self.setup, self.env = setup, env
+        self.setup, self.env, self.prefix = setup, env, []
         own = AGENT_FILES if "agent" in setup else SEARCH_FILES
         super().__init__(folder, {**own, "night.py": _API_SCRIPT, **(files or {})}, git=True)
         self.write({"notes.txt": "uncommitted\n", "untracked.txt": "mine\n"})
@@ -105,7 +105,7 @@ class Night(CliProject):
         return [*program, f"--trials={trials}", *(["--workers=2"] * ("workers" in self.setup))]
 
     def launch(self, trials=ENDLESS, **streams):
-        return Launch(self.command(trials), self.folder, self.env, **streams)
+        return Launch([*self.prefix, *self.command(trials)], self.folder, self.env, **streams)
 
     def ledger(self, number=1):
         """Its complete lines."""

@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 from fitness.api.run import Run
 from fitness.core import events
-from fitness.core.errors import BrokenEnvironment, ConfigError, FitnessError
+from fitness.core.errors import BrokenEnvironment, ConfigError, FitnessError, system_fault
 from fitness.core.goal import Goal
 from fitness.core.state import RunState
 from fitness.core.stopping import StopReason
@@ -60,8 +60,10 @@ class Runner:
         self._resources = ExitStack()
         try:
             self._acquire()
-        except BaseException:
+        except BaseException as error:
             self.close()
+            if isinstance(error, OSError):
+                raise system_fault(error) from error
             raise
 
     @property
@@ -105,8 +107,11 @@ class Runner:
         except BaseException as error:
             interrupted = isinstance(error, KeyboardInterrupt | SystemExit)
             reason = StopReason.INTERRUPTED if interrupted else StopReason.BROKEN
-            self.pause(reason, "" if interrupted else str(error))
-            raise
+            fault = error if interrupted else self._explained(error)
+            self.pause(reason, "" if interrupted else str(fault))
+            if fault is error:
+                raise
+            raise fault from error
         if self.is_open and self.options.store:
             _idle[self.options.store.goal_folder(self.plan.name)] = self
 
@@ -128,6 +133,25 @@ class Runner:
         self.is_open = False
         self._leave_idle()
         self._resources.close()
+
+    @property
+    def _store_is_gone(self) -> bool:
+        ledger = self.session.journal.path
+        return ledger is not None and not os.path.exists(ledger)
+
+    @property
+    def _owes_results(self) -> bool:
+        """A driven run's many short calls leave reports and mirroring to the one that ends it."""
+        return bool(self.state.finished or not self.plan.driven) and not self._store_is_gone
+
+    def _explained(self, error: BaseException) -> BaseException:
+        """Whichever part was the first to stumble, the user needs the cause."""
+        if self._store_is_gone:
+            return BrokenEnvironment(
+                f"The ledger {self.session.journal.path} was deleted or moved during the run, "
+                "which cannot go on without it. Put it back to resume, or run again to start anew."
+            )
+        return system_fault(error) if isinstance(error, OSError) else error
 
     def _leave_idle(self) -> None:
         for folder in [folder for folder, runner in _idle.items() if runner is self]:
@@ -163,10 +187,7 @@ class Runner:
                 options.store, self.plan.name, number, warn=lambda text: self.warn(text)
             )
             journal.listeners.append(mirror.notify)
-            # A driven run's many short calls leave the mirroring to the one that finishes it.
-            held.callback(
-                lambda: mirror.close(wait=bool(self.state.finished) or not self.plan.driven)
-            )
+            held.callback(lambda: mirror.close(wait=self._owes_results))
             held.callback(self._write_reports, options.store)
         if options.progress != "none":
             from fitness.views.live import LiveView
@@ -186,7 +207,7 @@ class Runner:
 
     def _write_reports(self, store: Store) -> None:
         state = self.state
-        if state.steps and (state.finished or not self.plan.driven):
+        if state.steps and self._owes_results:
             folder, run = store.run_folder(self.plan.name, state.started.number), self.run
             try:
                 for name in ("report.html", "report.md"):
