@@ -1,7 +1,6 @@
 """A real MLflow server on loopback, a faulty line to it, and checks on what has arrived."""
 
 import socket
-import subprocess
 import sys
 import threading
 import time
@@ -46,6 +45,7 @@ def running_server(folder):
         assert server.poll() is None, (folder / "server.log").read_text()
         with suppress(requests.RequestException):
             return requests.get(f"http://127.0.0.1:{port}/health", timeout=5).ok
+        return False
 
     try:
         eventually(is_up, 300)

@@ -22,6 +22,7 @@ class RankedAction:
     """The points that its next try is expected to gain."""
     tries: int
     """In this run and epoch."""
+    kept: int = 0
     recalled: int = 0
     """Its tries in the latest earlier run or epoch that has any."""
 
@@ -57,12 +58,12 @@ def rank_actions(brief: Brief) -> list[RankedAction]:
     for action in brief.actions:
         tries, precedent = own[action.name], precedents.get(action.name)
         expected = _observed(tries) if tries else _stated(brief, action)
+        keeps = sum(trial.status is Status.KEPT for trial in tries)
         if precedent and (not tries or tries[-1].status is Status.KEPT):
             trust = min(max(_FIRST_TRUST[precedent.kind] + record, 0.0), max(_FIRST_TRUST.values()))
-            keeps = sum(trial.status is Status.KEPT for trial in tries)
             expected += trust * (precedent.forecast(keeps) - expected)
         recalled = len(precedent.gains + precedent.setbacks) if precedent else 0
-        ranked.append(RankedAction(action, expected, len(tries), recalled))
+        ranked.append(RankedAction(action, expected, len(tries), keeps, recalled))
     return sorted(ranked, key=lambda entry: -entry.expected)
 
 

@@ -17,6 +17,7 @@ _SCOPES = (
     "Make the smallest edit that could work, a few lines at most, and check that it runs.",
 )
 _DEAD_ENDS = "## Dead ends\n\nNot banned, but say what is different this time if you return to one."
+_NEAR_MISSES = "## Near misses\n\nEach has a strength. Two together may be enough."
 _MOST_DEAD_ENDS = 40
 
 
@@ -42,7 +43,7 @@ def scope_lines(brief: Brief) -> Iterator[str]:
         yield (
             f"- **{how} trial #{parent.number}**, not from the best. It is another parent from the "
             "Pareto front (below): keep its strength and repair its weakness. The result must "
-            "still beat the best."
+            "still beat the best, and may change only the target."
         )
 
 
@@ -65,13 +66,13 @@ def history_pieces(brief: Brief) -> Iterator[Piece]:
     yield Lines("## Sent to a person for review", waiting, 300, most=5)
     if parent := memory.suggested_parent(brief.patience_used):
         yield Quote(f"## The other parent, #{parent.number}\n\nIts diff:", parent.diff, 900, 3000)
-    if memory.on_plateau(brief.patience_used):
-        front = (_entry(memory, trial) for trial in memory.other_parents())
-        yield Lines("## Other parents on the Pareto front", front, 700, most=5)
-    misses = _distinct(memory.near_misses())
-    heading = "## Near misses\n\nEach gained somewhere. Two together may be enough."
-    shown = list(islice(misses, 6))
-    yield Lines(heading, (_entry(memory, trial) for trial in shown), 900)
+    front = memory.other_parents()[:4] if memory.on_plateau(brief.patience_used) else []
+    shown = list(islice(_distinct([*front, *memory.near_misses()]), 7))
+    marks = (
+        " **On the Pareto front.**" if any(trial is t for t in front) else "" for trial in shown
+    )
+    misses = (_entry(memory, t, mark) for t, mark in zip(shown, marks, strict=True))
+    yield Lines(_NEAR_MISSES, misses, 1400)
     yield from _what_worked(memory)
     yield Lines(_DEAD_ENDS, _dead_ends(memory, shown), 2600, most=_MOST_DEAD_ENDS)
     patterns = (
@@ -90,9 +91,8 @@ def _last_trial(memory: Memory, trial: Trial) -> Iterator[str]:
     if measured := _measured(trial):
         predicted = "" if trial.expect is None else f", against a predicted {signed(trial.expect)}"
         yield f"- Measured: {measured}{predicted}. {describe_predictions(memory)}".rstrip()
-    if similar := memory.similar(trial)[:4]:
-        listed = ", ".join(f"{memory.label(other)} ({other.status})" for other in similar)
-        yield f"- Similar ideas were tried in {listed}."
+    if similar := _similar(memory, trial):
+        yield f"- Similar ideas were tried in {similar}."
     if trial.lesson:
         yield f"- Lesson: {code(trial.lesson, 400)}"
     else:
@@ -121,10 +121,11 @@ def _what_worked(memory: Memory) -> Iterator[Piece]:
 def _dead_ends(memory: Memory, near_misses: list[Trial]) -> Iterator[str]:
     """One line for each idea, drawn in turn from the latest, the explained and the most retried."""
     settled = [t for t in memory if t.status is Status.KEPT and not memory.is_stale(t)]
-    left_out = {_idea(trial) for trial in (*settled, *near_misses)}
+    listed = {id(trial) for trial in near_misses}
+    left_out = {_idea(trial) for trial in settled}
     groups: dict[frozenset[str] | str, list[Trial]] = {}
     for trial in reversed(memory.entries):
-        if trial.status not in (Status.KEPT, Status.PENDING):
+        if trial.status not in (Status.KEPT, Status.PENDING) and id(trial) not in listed:
             groups.setdefault(_idea(trial), []).append(trial)
     latest = [g for idea, g in groups.items() if idea not in left_out or _lesson_of(g)]
     explained = [group for group in latest if _lesson_of(group)]
@@ -135,8 +136,18 @@ def _dead_ends(memory: Memory, near_misses: list[Trial]) -> Iterator[str]:
     for group in in_turn:
         if id(group) not in shown:
             shown.add(id(group))
-            tries = f" Tried {len(group)} times." if len(group) > 1 else ""
-            yield _entry(memory, _lesson_of(group) or group[0]) + tries
+            yield _entry(memory, _lesson_of(group) or group[0], _repeats(memory, group))
+
+
+def _repeats(memory: Memory, group: list[Trial]) -> str:
+    if len(group) > 1:
+        return f" Tried {len(group)} times."
+    similar = _similar(memory, group[0])
+    return f" Similar: {similar}." if similar else ""
+
+
+def _similar(memory: Memory, trial: Trial) -> str:
+    return ", ".join(f"{memory.label(t)} ({t.status})" for t in memory.similar(trial)[:3])
 
 
 def _lesson_of(trials: list[Trial]) -> Trial | None:
@@ -156,15 +167,12 @@ def _distinct(trials: Iterable[Trial]) -> Iterator[Trial]:
             yield trial
 
 
-def _entry(memory: Memory, trial: Trial) -> str:
-    stale = " (stale)" if memory.is_stale(trial) else ""
-    outcome = _measured(trial) or code(trial.reason, 120)
+def _entry(memory: Memory, trial: Trial, remark: str = "") -> str:
+    name = memory.label(trial) + (" (stale)" if memory.is_stale(trial) else "")
+    outcome = f"{trial.status} {_measured(trial) or code(trial.reason, 120)}".rstrip()
     outcome += ", outside a hard limit" if trial.feasible is False else ""
     lesson = f" Lesson: {code(trial.lesson, 280)}" if trial.lesson else ""
-    action = code(trial.action, 140)
-    return (
-        f"- {memory.label(trial)}{stale} {action}: {trial.status} {outcome}".rstrip() + f".{lesson}"
-    )
+    return f"- {name} {code(trial.action, 140)}: {outcome}.{remark}{lesson}"
 
 
 def _measured(trial: Trial) -> str:

@@ -48,6 +48,9 @@ class Lines:
             if size(line) < budget:
                 shown.append(line)
                 budget -= size(line) + 1
+            elif not shown and budget > 2 * _SHORTEST_QUOTE:
+                shown.append(_shortened(line, budget // 2))
+                budget -= budget // 2 + 1
         return opening + "\n".join([*shown, more]) if shown else ""
 
 
@@ -98,6 +101,11 @@ def lay_out(pieces: Sequence[Piece], budget: int) -> str:
             texts[at] = pieces[at].render(spare * pieces[at].share // weight)
             spare, weight = spare - size(texts[at]), weight - pieces[at].share
     return _GAP.join(filter(None, texts)) + "\n"
+
+
+def _shortened(line: str, budget: int) -> str:
+    start = line.encode()[: budget - size("…`")].decode(errors="ignore")
+    return start + "…" + "`" * (start.count("`") % 2)
 
 
 def _defused(text: str) -> str:

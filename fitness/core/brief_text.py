@@ -107,13 +107,13 @@ def _standing(brief: Brief) -> Iterator[str]:
         yield f"- One reading varies by about ±{brief.score_noise:.2g} points. Aim for more."
     yield f"- Instrument score, or how far the score can be trusted: {brief.instrument}."
     left = [
-        "" if brief.trials_left is None else f"{brief.trials_left} trials",
-        "" if brief.patience_left is None else f"{brief.patience_left} tries without a gain",
-        "" if brief.seconds_left is None else format_duration(max(brief.seconds_left, 0)),
-        "" if brief.cost_left is None else f"${brief.cost_left:.2f}",
+        "" if brief.trials_left is None else f"trials {brief.trials_left}",
+        "" if brief.patience_left is None else f"tries without a gain {brief.patience_left}",
+        "" if brief.seconds_left is None else f"time {format_duration(brief.seconds_left)}",
+        "" if brief.cost_left is None else f"spend ${brief.cost_left:.2f}",
     ]
     if any(left):
-        yield f"- Left: {', '.join(filter(None, left))}."
+        yield f"- Budget left: {', '.join(filter(None, left))}."
     if parts := sorted(brief.instrument.components.items(), key=lambda part: part[1]):
         listed = ", ".join(f"{code(name, 40)} {points:.0f}" for name, points in parts[:8])
         yield f"- The instrument's evidence by component, weakest first: {listed}."
@@ -216,8 +216,9 @@ def _catalog(brief: Brief) -> Iterator[str]:
     for entry in rank_actions(brief):
         action = entry.action
         aim = f" on {code(action.component, 40)}" if action.component else ""
-        basis = f"tries so far: {entry.tries}" if entry.tries else "not tried in this run"
-        basis += f"; in an earlier run: {entry.recalled}" if entry.recalled else ""
+        basis = f"{entry.kept} of {entry.tries} kept so far" if entry.tries else "untried here"
+        basis += ", so only if more of it can help" if entry.kept else ""
+        basis += f"; tries in an earlier run: {entry.recalled}" if entry.recalled else ""
         expected = f"expect {signed(entry.expected)}{aim} ({basis})"
         yield f"- {code(action.name)}: {expected}. {one_line(action.description, 300)}".rstrip()
 

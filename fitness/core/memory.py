@@ -42,7 +42,7 @@ class ActionWorth:
 
 @dataclass(frozen=True)
 class ComponentWorth:
-    """How one component has responded under the present ruler."""
+    """How one component has responded."""
 
     component: str
     gained: float
@@ -129,7 +129,8 @@ class Memory:
         return sorted(worths, key=lambda w: (w.stale, -w.gained, -(w.measured or 0.0)))
 
     def components(self) -> list[ComponentWorth]:
-        current = [trial for trial in self.entries if not self.is_stale(trial)]
+        """The worth of each component in this run, under the present ruler."""
+        current = [trial for trial in self.history if not self.is_stale(trial)]
         return [
             _component_worth(name, trials)
             for name in self.baseline.components

@@ -1,5 +1,6 @@
 """The courier's process: takes jobs as lines of JSON, and exits as soon as its parent is gone."""
 
+import gc
 import json
 import logging
 import os
@@ -31,6 +32,7 @@ def main(parent: int) -> None:
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     logging.disable()
+    gc.set_threshold(200_000)  # By default, collecting takes a quarter of MLflow's start-up.
     messages: SimpleQueue[dict[str, Any]] = SimpleQueue()
     threading.Thread(target=_listen, args=(messages,), daemon=True).start()
     if os.name == "posix":

@@ -27,7 +27,7 @@ _KEY_CHARS = 200
 _PARAM_CHARS = 6000
 _NOTE_DIFF_CHARS = 2500
 _NOTE_OUTPUT_CHARS = 1000
-_CURVES = ("best/score", "instrument/score", "gain/estimate", "run/trials", "run/evaluations")
+_COLUMNS = ("best/score", "instrument/score", "gain/estimate", "run/trials", "run/evaluations")
 
 
 class Point(NamedTuple):
@@ -102,19 +102,18 @@ def trial_points(trial: Trial, at: float) -> list[Point]:
 
 def closing_points(state: RunState) -> list[Point]:
     """The totals so far and, once the run has finished, its confirmed and held-out results."""
-    count = len(state.trials)
     values: dict[str, float | None] = {
-        "run/trials": count,
+        "run/trials": len(state.trials),
         "run/evaluations": state.evaluations,
         "run/cost_usd": state.total_cost or None,
     }
     if not (finished := state.finished):
-        return _points(values, state.at, count)
+        return _points(values, state.at)
     gain, unseen = finished.gain, finished.held_out_gain
     values |= {"gain/estimate": gain.estimate, "gain/low": gain.low, "gain/high": gain.high}
     values |= keyed("gain_by_component/", finished.gain_by_component)
     values |= {"held_out/gain": unseen.estimate if unseen else None}
-    points = _points(values, state.at, count)
+    points = _points(values, state.at)
     for rates in rates_by_trial(state):
         sides = {"rate": rates.held_out_rate, "score": rates.held_out_score, "gap": rates.gap}
         points += _points(keyed("held_out/", sides), state.at, rates.trial)
@@ -224,7 +223,11 @@ def _blocks(texts: Iterable[tuple[str, int]]) -> Iterable[str]:
 
 def view_state() -> str:
     """The preset of the UI's table: the parents alone, with their results as columns."""
-    columns = [f"metrics.`{key}`" for key in _CURVES]
+    columns = [f"metrics.`{key}`" for key in _COLUMNS]
     columns += ["tags.`fitness.verdict`", "tags.`fitness.stop_reason`"]
     order = {"orderByKey": "attributes.start_time", "orderByAsc": False}
-    return json.dumps({"searchFilter": PARENTS_ONLY, **order, "selectedColumns": columns})
+    state = {"searchFilter": PARENTS_ONLY, **order, "selectedColumns": columns}
+    # Newer UIs read the named form, and list it under Views. Older ones read the bare one.
+    return json.dumps(
+        {**state, "name": "Optimizations", "createdAt": 0, "state": json.dumps(state)}
+    )

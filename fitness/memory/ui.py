@@ -8,12 +8,11 @@ import threading
 import webbrowser
 from collections.abc import Callable
 from contextlib import closing
-from urllib.parse import quote, urlencode
+from urllib.parse import urlencode
 
 from fitness.core.errors import BrokenEnvironment, ConfigError
 from fitness.memory.courier import run_job
 from fitness.memory.mirror import PATIENCE_SECONDS, Messenger, sync
-from fitness.memory.mlflow_records import PARENTS_ONLY
 from fitness.memory.store import Store
 from fitness.memory.tracking import VIEW, Receipt, embedded_uri, public_uri, tracking_uri
 from fitness.system.process import failure_reason, run_process
@@ -53,13 +52,13 @@ def serve_ui(
 
 
 def runs_page(experiment_id: str) -> str:
+    # A filter in the link would make the UI ignore the preset, which holds one.
     settings = {
         "workflowType": "machine_learning",
-        "searchFilter": PARENTS_ONLY,
         "compareRunsMode": "CHART",
         "viewStateShareKey": VIEW,
     }
-    return f"/#/experiments/{experiment_id}/runs?{urlencode(settings, quote_via=quote)}"
+    return f"/#/experiments/{experiment_id}/runs?{urlencode(settings)}"
 
 
 def _prepare(store: Store, name: str, uri: str, warn: Callable[[str], None]) -> str:

@@ -67,8 +67,13 @@ def test_the_layout():
 
     assert kept.data.params == {"rate": "0.1"}
     assert kept.data.metrics == {
-        **{"score": 50, "delta": 50, "instrument/score": 90},
-        **{"delta/error": 37.5, "delta/size": 12.5, "metric/error": 0.5, "metric/size": 50},
+        "score": 50,
+        "delta": 50,
+        "instrument/score": 90,
+        "delta/error": 37.5,
+        "delta/size": 12.5,
+        "metric/error": 0.5,
+        "metric/size": 50,
     }
     tags = kept.data.tags
     assert (tags["fitness.kind"], tags["fitness.action"]) == ("trial", "halve it")
