@@ -37,14 +37,14 @@ def main() -> None:
 def _run_command() -> None:
     from fitness.cli.commands import app
     from fitness.cli.output import fail
-    from fitness.core.errors import FitnessError
+    from fitness.core.errors import FitnessError, system_fault
 
     try:
         app(prog_name="fitness")
     except FitnessError as error:
         fail(str(error), error.exit_code)
     except OSError as error:
-        fail(f"{error}. Fix that, then run again: every recorded trial is safe.", 3)
+        fail(str(system_fault(error)), FitnessError.exit_code)
 
 
 def _on_stop_signals(handler: "signal._HANDLER") -> None:

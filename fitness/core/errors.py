@@ -24,6 +24,11 @@ class UnusableReading(FitnessError, ValueError):
     """Values that cannot be scored, such as a missing or NaN metric."""
 
 
+def system_fault(error: OSError) -> BrokenEnvironment:
+    """For a full disk and the like, wherever nothing more particular can be said."""
+    return BrokenEnvironment(f"{error}. Fix that, then run again: every recorded trial is safe.")
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the known word nearest to `word`, or else lists the known ones."""
     by_folded = {option.casefold(): str(option) for option in known}
