@@ -124,7 +124,7 @@ class Runner:
         try:
             if self.is_open and not self.state.finished:
                 # The ledger may be what broke, and the first error is the one to show.
-                with suppress(BrokenEnvironment):
+                with suppress(BrokenEnvironment, OSError):
                     self.engine.end(Ending(reason, detail, finishes=False))
         finally:
             self.close()

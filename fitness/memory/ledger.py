@@ -87,6 +87,10 @@ class LedgerWriter:
         try:
             if self._sync_error:
                 raise self._sync_error
+            if not os.fstat(self._file.fileno()).st_nlink:
+                raise BrokenEnvironment(
+                    f"The ledger {self._path} was deleted or replaced during the run. Run again."
+                )
             if self._torn:
                 self._file.truncate(self._size)
             self._torn = True
