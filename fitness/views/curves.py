@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 from fitness.core.composite import Fitness
@@ -109,6 +110,8 @@ def progress(state: RunState) -> Progress:
             dots.append(Dot(position, value, trial))
     rising = not fitness.relative or fitness.metrics[fitness.relative].direction == "maximize"
     name, lines = wording.lead_name(fitness), list(stretches.values())
+    for line, following in pairwise(lines):
+        line.append(line[-1]._replace(position=following[0].position))
     return Progress(name, rising, len(positions), lines, dots, failures, _confirmed(state, rising))
 
 

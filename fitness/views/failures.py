@@ -13,13 +13,13 @@ from fitness.views.document import Block, Paragraph, Section, Table, Toned, Word
 # The first that matches the reason of a failed or rejected trial applies.
 _REMEDIES = {
     r"^the floor is": "Have the proposer run the floor checks before it hands a change in.",
-    r"^it is the same candidate|changes nothing|no change": (
+    r"^it is the same candidate|changes nothing": (
         "Have the proposer look at what was tried, or widen what it may change."
     ),
-    r"frozen|at once|never changed or removed|^instrument first": (
+    r"frozen|its authority|at once|never changed or removed|^instrument first": (
         "Say in the goal what may change, or grant the change if it is legitimate."
     ),
-    r"timed out|timeout|deadline": "Bound the slow settings, or raise the timeout.",
+    r"timed out": "Bound the slow settings, or raise the timeout.",
     r"^(reset|preflight)": "Repair the environment that reset and preflight look after.",
     r"the metric '": "Add a floor check that every metric is reported as a finite number.",
 }

@@ -194,9 +194,10 @@ class _Labels:
     ) -> Iterator[tuple[Bbox, tuple[float, float]]]:
         """Boxes in pixels, the nearest first, each with the point where its leader ends."""
         gap, width, height = 10 * self._pixels, width + 6 * self._pixels, 15 * self._pixels
-        for row in (1, -1, 2, -2, 3, 4, 5, 6, 7, 8, 9, 10):
+        # The better side of the curve comes first, as few trials lie there.
+        for row in (-1, -2, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10):
             middle = y + self._away * row * (height + 1)
-            for left, tip in ((x + gap, x + gap), (x - gap - width, x - gap)):
+            for left, tip in ((x - gap - width, x - gap), (x + gap, x + gap)):
                 yield Bbox.from_bounds(left, middle - height / 2, width, height), (tip, middle)
 
     def _is_free(self, box: Bbox, leader: Path) -> bool:

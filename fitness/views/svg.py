@@ -39,7 +39,7 @@ class _Chart:
         self._floor = height - _BOTTOM
 
     def axes(self) -> Iterator[str]:
-        for value in _ticks(self._low, self._high, 5):
+        for value in _ticks(self._low, self._high, 6):
             y = self._y(value)
             yield f'<path d="M{_LEFT} {y}H{_WIDTH - _RIGHT}" stroke="{_GREY}" opacity=".25"/>'
             yield f'<text x="{_LEFT - 8}" y="{y + 4}" text-anchor="end">{value:z.6g}</text>'
@@ -112,10 +112,11 @@ class _Chart:
 
     def _stairs(self, stretch: Sequence[Level], deviations: int) -> list[str]:
         heights = {self._x(s.position): self._y(s.value + deviations * s.noise) for s in stretch}
-        corners, last = [], None
+        last = self._y(stretch[0].value + deviations * stretch[0].noise)
+        corners = [f"{self._x(stretch[0].position)},{last}"]
         for x, y in heights.items():
             if y != last:
-                corners += [f"{x},{y if last is None else last}", f"{x},{y}"]
+                corners += [f"{x},{last}", f"{x},{y}"]
                 last = y
         return [*corners, f"{max(heights)},{last}"]
 

@@ -69,10 +69,9 @@ def detail(state: RunState, trial: Trial) -> list[Block]:
 
 def trial_facts(state: RunState, trial: Trial) -> Facts:
     fitness = state.epochs[trial.epoch].fitness
-    unit = wording.gain_unit(fitness)
     lead = wording.lead_text(fitness, trial)
-    if lead and trial.delta is not None:
-        lead += f" ({wording.signed(trial.delta)}{unit} against the incumbent)"
+    if trial.delta is not None and trial.changed is Changed.TARGET:
+        lead += f" ({delta_text(state, trial)} against the incumbent)"
     instrument = "" if trial.instrument_score is None else f"{trial.instrument_score:.0f}"
     if trial.instrument_delta is not None:
         instrument += f" ({wording.signed(trial.instrument_delta)})"
