@@ -20,8 +20,8 @@ _DRAWS = 48
 _LENIENCY = 0.15
 _GAIN_POWER = 1.1
 # Closer than this to a visited point, a rugged metric mostly repeats itself.
-_NOVELTY_DISTANCE = 0.15
-_FAILURE_AVERSION = 2.0
+_NOVELTY_DISTANCE = 0.25
+_FAILURE_AVERSION = 3.0
 # People draw ranges around what they expect to work, so edges wait until there is evidence.
 _EDGE_AVERSION = 0.6
 _EDGE_FADING = 1.5
@@ -95,11 +95,9 @@ class Acquisition:
         return self._fitness.arrays(values)
 
     def _gains(self, drawn: Scores) -> Array:
-        gains: Array
         if self._violation:
             reward = self._violation * (1 + drawn.value.clip(0, 100) / 100)
-            gains = self._violation - drawn.violation + (drawn.violation == 0) * reward
-            return gains
+            return np.where(drawn.violation > 0, -drawn.violation, reward) + self._violation
         gains = merit(drawn) - self._bar
         return np.where(drawn.violation > 0, np.minimum(gains, 0) - 100 * drawn.violation, gains)
 

@@ -17,7 +17,7 @@ class Conditions:
         self._categorical = space.categorical
         self._rules: list[tuple[int, int, Array, Array]] = []
         # Parameters are listed in the order first asked for, so a parent precedes its children.
-        for child in np.flatnonzero(~present.all(axis=0)):
+        for child in np.flatnonzero(~present.all(axis=0)).tolist():
             for parent in range(child):
                 used = points[present[:, child], parent]
                 unused = points[~present[:, child] & present[:, parent], parent]

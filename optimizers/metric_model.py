@@ -24,7 +24,7 @@ _LEAST_SPREAD = 0.1
 # The log odds for the scale that the user declared, and against "tail", which bounds the metric.
 _DECLARED_ODDS = 2.0
 _TAIL_ODDS = -1.0
-_JITTER = 0.8
+_JITTER = 0.65
 
 
 class Warp:

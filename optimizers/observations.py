@@ -28,8 +28,11 @@ class Observations:
 
     @cached_property
     def failed(self) -> Array:
-        failed: Array = np.isnan(self.values).all(axis=1)
-        return failed
+        return blank_rows(self.values)
+
+
+def blank_rows(values: Array) -> Array:
+    return np.asarray(np.isnan(values).all(axis=1))
 
 
 def scores_of(values: Array, fitness: Fitness) -> Scores:

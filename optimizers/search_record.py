@@ -14,7 +14,7 @@ import numpy as np
 from fitness.core.brief import Brief
 from fitness.core.candidate import Candidate, candidate_key
 from fitness.core.trial import Changed, Status, Trial
-from fitness.optimizers.observations import Observations, best_first, scores_of
+from fitness.optimizers.observations import Observations, best_first, blank_rows, scores_of
 from fitness.optimizers.search_space import Array, SearchSpace, point_key
 
 _AGREEMENT_DEVIATIONS = 4
@@ -150,8 +150,13 @@ class SearchRecord:
     def _put(self, trial: Trial, batch: _Batch) -> None:
         metrics = {} if trial.status is Status.FAILED else trial.metrics
         values = [metrics.get(name, math.nan) for name in self._metrics]
+        point = self._space.encode(trial.candidate)
+        # A number far outside its range would bend the models out of shape inside it.
+        astray = np.flatnonzero(np.isnan(point) & ~self._space.categorical)
+        if any(self._space.names[index] in trial.candidate for index in astray):
+            return
         if not metrics or not all(map(math.isnan, values)):
-            batch.put(trial, self._space.encode(trial.candidate), values)
+            batch.put(trial, point, values)
 
 
 class Standpoint:
@@ -177,7 +182,7 @@ class Standpoint:
         for age, (batch, agrees) in enumerate(self._memory):
             # The incumbent leads the table, and stands in for metrics that the batch lacks.
             table = np.where(np.isnan(batch.values), self._incumbent, batch.values)
-            table[np.isnan(batch.values).all(axis=1)] = np.nan
+            table[blank_rows(batch.values)] = np.nan
             scores = scores_of(np.vstack([self._incumbent, table]), self._brief.fitness)
             order = best_first(scores)
             best = order[order > 0][0] - 1
@@ -225,7 +230,7 @@ class Standpoint:
         for batch, agrees in self._memory:
             if agrees is not None and agrees.any():
                 values = np.where(agrees, batch.values, np.nan)
-                yield _Loan(batch, values, agrees.all() | ~np.isnan(values).all(axis=1))
+                yield _Loan(batch, values, agrees.all() | ~blank_rows(values))
 
     def _from_edited(self) -> Iterator[_Loan]:
         """An edit is measured at the incumbent's point, which tells how it moved each metric."""
@@ -235,7 +240,7 @@ class Standpoint:
             values = _aligned(batch, aligned)
             aligned.append((batch, values))
             doubt = _DOUBT_PER_READING * count * (len(aligned) - 1)
-            yield _Loan(batch, values, ~np.isnan(values).all(axis=1), doubt)
+            yield _Loan(batch, values, ~blank_rows(values), doubt)
 
 
 def _aligned(batch: _Batch, later: Sequence[tuple[_Batch, Array]]) -> Array:

@@ -1,0 +1,45 @@
+"""The evaluations that eight workers need for the serial result, with seven always under way."""
+
+from functools import partial
+
+from briefing import BareRun
+from curves import cached, geometric_mean, print_table, speed_up
+from ours import version
+from suite import PROBLEMS
+
+from fitness.optimizers import Search
+
+NAMES = ("tree", "svm", "network", "kernel_ridge", "hartmann", "service")
+WORKERS = 8
+LEVELS = (25, 50)
+
+
+def run_workers(problem, seed, workers):
+    run, search, curve = BareRun(problem, seed), Search(problem.space), []
+    while len(curve) < LEVELS[-1] * (1 if workers == 1 else 1.8):
+        curve.append(problem.worth(run.incumbent.metrics))
+        while len(run.running) < workers:
+            run.begin(search)
+        run.end_oldest()
+    return curve
+
+
+def compare(seeds):
+    ratios = {}
+    for problem in (problem for problem in PROBLEMS if problem.name in NAMES):
+        serial, parallel = (
+            [
+                cached(
+                    version(),
+                    f"{problem.name}-by-{workers}",
+                    s,
+                    partial(run_workers, problem, s, workers),
+                )
+                for s in range(seeds)
+            ]
+            for workers in (1, WORKERS)
+        )
+        ratios[problem.name] = 1 / speed_up(parallel, serial, LEVELS)
+    ratios["**All**"] = geometric_mean(list(ratios.values()))
+    header = ["Problem", f"Evaluations with {WORKERS} workers over those with one"]
+    print_table(header, [[name, f"{ratio:.2f}"] for name, ratio in ratios.items()])
