@@ -12,7 +12,7 @@ _MEMORY = 80
 _NEIGHBOURS = 5
 _MEDIAN_SQUARE = 0.455
 """The median of a squared standard normal."""
-_OUTLIER = 3.0
+_OUTLIER = 3.5
 
 
 class Scatter:
@@ -51,7 +51,7 @@ class Scatter:
         if self.repeats >= 8 and sum(self._ties) < self.repeats / 6:
             # The allowance keeps a median that is low by chance from trimming normal readings.
             typical = median(self._surprises) / math.sqrt(_MEDIAN_SQUARE) * (1 + 4 / self.repeats)
-            trimmed = _root_mean_square([min(s, _OUTLIER * typical) for s in self._surprises])
+            trimmed = _root_mean_square([s for s in self._surprises if s <= _OUTLIER * typical])
             self.core = trimmed or self.deviation
 
     @property
