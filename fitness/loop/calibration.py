@@ -1,8 +1,9 @@
 """Scores an instrument on frozen evidence, and compares two instruments under the keep rule."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import permutations
 from typing import Literal
 
 from fitness.core import events
@@ -56,6 +57,7 @@ class Calibrator:
         evidence = [c.reading for c in rounds if c.aspect == "evidence"]
         pairs = [c.reading.metrics["reliability"] for c in rounds if c.aspect == "reliability"]
         means = mean_metrics(evidence)
+        del means["blind"]
         return InstrumentScore(
             evidence=means.pop("evidence"),
             reliability=average(pairs) if pairs else self._session.state.instrument.reliability,
@@ -118,7 +120,8 @@ class Calibrator:
             parts.append(value)
             components |= {f"calibration {name}": earned for name, earned in points.items()}
             faults += feedback
-        metrics = components | {"evidence": average(parts)}
+        blind = _is_blind(calibration.references, results)
+        metrics = components | {"evidence": average(parts), "blind": float(blind)}
         return self._sum_up(read, "evidence", metrics, "\n".join(faults))
 
     def _overlaid(self, start: Candidate, reference: Reference) -> Candidate:
@@ -160,6 +163,19 @@ def _misses(reference: Reference, result: Result) -> list[str]:
             found = "missing" if value is None else format_number(value)
             misses.append(f"{name} is {found}, and should be {wanted}")
     return misses
+
+
+def _is_blind(references: Sequence[Reference], results: Sequence[Result]) -> bool:
+    """Whether references that ought to read differently all read the same."""
+    readings = [result.reading.metrics if result.reading else {} for result in results]
+    telling = {
+        name
+        for (one, other) in permutations(references, 2)
+        for name in one.expect.keys() & other.expect.keys()
+        if one.bounds(name)[1] < other.bounds(name)[0]
+    }
+    seen = {tuple(metrics.get(n) for n in telling) for metrics in readings[: len(references)]}
+    return bool(telling) and len(seen) == 1
 
 
 def _calibration_points(

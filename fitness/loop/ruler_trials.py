@@ -78,6 +78,9 @@ def _compare(attempt: Attempt, calibrator: Calibrator) -> Steps[tuple[Status, st
     ruling = yield from calibrator.compare("evidence", *pair)
     after, before = ruling.challenger["evidence"], ruling.incumbent["evidence"]
     moved = f"from {before:.0f} to {after:.0f}"
+    if ruling.challenger["blind"] == 1:
+        # Saying "all is well" agrees with every known-good reference, which can be the most.
+        return Status.REVERTED, "it reads known-good and known-bad references alike"
     if ruling.status is Status.KEPT:
         return Status.KEPT, f"the instrument's evidence rose {moved}"
     if after < before:

@@ -63,6 +63,14 @@ def test_a_constant_instrument_never_wins_on_repeatability_but_a_steadier_one_do
     assert "reliability rose" in run.trials[1].reason
 
 
+def test_always_reporting_success_is_reverted_even_when_it_agrees_with_more_references():
+    good = [Reference({"x": x}, {"x": (95, 100)}) for x in (0, 1)]
+    goal = judged(calibration=Calibration([*good, Reference({"x": 2}, {"x": (0, 5)})]))
+    run = run_script({"rubric": "constant"}, goal=goal, start=start("honest"))
+    assert run.trials[0].instrument_delta > 0
+    assert (statuses(run), run.verdict) == (["reverted"], "EXHAUSTED")
+
+
 def test_a_poor_instrument_that_nothing_may_edit_ends_the_run_and_meets_no_target():
     run = run_script(30, goal=judged("locked", target=50), start=start("lenient"))
     assert (run.trials, run.verdict) == ([], "EXHAUSTED")
