@@ -126,7 +126,9 @@ def _findings(session: Session, judged: Confirmation) -> tuple[Findings, list[st
         claims.append("fresh readings cannot tell the best candidate from the baseline")
     elif not reached:
         claims.append("nothing scored better than the baseline")
-    instrument_only = state.calibrated_by_a_trial and not target_gained and not reached
+    # In open mode, the result can be worse than the start by the user's own definition.
+    no_worse = judged.gain.high >= 0
+    instrument_only = state.calibrated_by_a_trial and no_worse and not (target_gained or reached)
     if instrument_only:
         claims.append("instrument only: the instrument improved, and the target did not")
     return Findings(unmet, reached, target_gained or instrument_only), claims, instrument_only

@@ -21,6 +21,8 @@ class Store:
     """`<root>/runs/<name>/<number>/ledger.jsonl`, with each run's other files beside it."""
 
     def __init__(self, root: str | os.PathLike[str]) -> None:
+        if not isinstance(root, str | os.PathLike):
+            raise ConfigError(f"store is {root!r}. Give the path of a folder.")
         self.root = Path(root).expanduser().resolve()
 
     def create(self) -> None:

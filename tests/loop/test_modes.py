@@ -136,6 +136,14 @@ def test_an_open_run_is_judged_by_the_original_definition_until_a_person_approve
     assert unapproved.state.finished.redefined_gain == approved.gain
 
 
+def test_a_better_instrument_does_not_excuse_a_result_that_is_worse_by_the_users_definition():
+    loop = open_loop(judged("open"), start("lenient"))
+    loop.attempt(start("honest"))
+    loop.attempt(start("honest"), fitness=Fitness({"x": Metric(worst=100, best=0)}))
+    assert loop.attempt({"x": 1, "rubric": "honest"}).status == "kept"
+    assert loop.finish().verdict == "EXHAUSTED"
+
+
 def test_dropping_a_hard_limit_awaits_a_person():
     loop = open_loop(Goal(dict, weighted(1, 1, at_least=5), mode="open"), XY)
     assert loop.attempt(XY, fitness=weighted(1, 1)).status == "pending"
