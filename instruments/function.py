@@ -87,7 +87,7 @@ def _decide(call: Callable[..., Any], subject: Candidate | str, only_asserts: bo
         # `re.search` and `dict.get` say no with None; a function that only asserts says yes.
         if result or (result is None and only_asserts):
             return CheckResult(True)
-        return CheckResult(False, f"returned {one_line(repr(result), 60)}")
+        return CheckResult(False, f"returned {one_line(mask_secrets(repr(result)), 60)}")
     except KeyboardInterrupt:
         raise
     except BaseException as error:  # pytest's `fail` and `raises` raise no Exception

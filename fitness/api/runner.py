@@ -28,6 +28,7 @@ from fitness.loop.workers import hire
 from fitness.memory.inbox import Inbox
 from fitness.memory.store import Store
 from fitness.system.interrupts import watching_interrupts
+from fitness.system.secrets import mask_secrets
 from fitness.system.value_workspace import ValueWorkspace
 
 _idle: dict[Path, "Runner"] = {}
@@ -226,7 +227,7 @@ class Runner:
         try:
             callback(*arguments)
         except Exception as error:
-            self.warn(f"A callback raised {type(error).__name__}: {error}")
+            self.warn(mask_secrets(f"A callback raised {type(error).__name__}: {error}"))
 
 
 def _takes_two(callback: Callable[..., object]) -> bool:

@@ -68,7 +68,6 @@ def note(
     """Add a note to the next briefs of the live run, or of the next one."""
     from fitness.core.limits import MAX_FEEDBACK_CHARS
     from fitness.memory.inbox import Inbox
-    from fitness.system.secrets import mask_secrets
 
     if not 0 < len(text.strip()) <= MAX_FEEDBACK_CHARS:
         raise ConfigError(
@@ -76,7 +75,7 @@ def note(
         )
     store = find_store()
     store.create()
-    Inbox(store.goal_folder(name or goal_name(store))).note(mask_secrets(text))
+    Inbox(store.goal_folder(name or goal_name(store))).note(text)
     _say("Noted. It goes into the next brief.", as_json)
 
 

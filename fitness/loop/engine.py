@@ -66,6 +66,7 @@ class Engine:
         as_event(self.session, proposal, 0, len(self.session.state.steps) - 1, 0.0)
 
     def review(self, number: int, *, approved: bool, comment: str) -> None:
+        comment = mask_secrets(comment)
         self.session.record(events.Reviewed(number=number, approved=approved, comment=comment))
         self.settle_reviews()
 

@@ -12,6 +12,7 @@ from fitness.core.reading import CheckResult, mean_metrics
 from fitness.core.verdict import Gain
 from fitness.loop.session import Session, output_of, problem_of
 from fitness.loop.steps import Steps
+from fitness.system.secrets import mask_secrets
 
 _READINGS_UNDER_NOISE = 5
 _NO_HINT = "a held-out check fails, so the work is not yet general enough"
@@ -32,7 +33,7 @@ class Gate:
     def hints(self, candidate: Candidate) -> list[str]:
         """All that an optimizer may be told."""
         hints = (self.held_out.hint(name) or _NO_HINT for name in self.failing(candidate))
-        return list(dict.fromkeys(hints))
+        return list(dict.fromkeys(map(mask_secrets, hints)))
 
     def check(self, number: int, candidate: Candidate) -> Steps[list[str]]:
         """Run the held-out checks, unless that has been done, and name the failing ones."""

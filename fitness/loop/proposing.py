@@ -17,7 +17,7 @@ from fitness.core.trial import Status, Trial
 from fitness.core.values import clip, is_number, one_line
 from fitness.loop.gate import Gate
 from fitness.loop.session import Session
-from fitness.system.secrets import mask_secrets
+from fitness.system.secrets import mask_secrets, refuse_secrets
 
 _LEADING_NUMBER = re.compile(r"[\s~≈]*([+-]?\d{1,9}(?:\.\d+)?)(?![\w%]|\.\d|,\d)")
 
@@ -76,6 +76,7 @@ def as_event(
         raise ConfigError(
             f"The candidate is over {MAX_CANDIDATE_BYTES // 10**6} MB. Keep large data in files."
         )
+    refuse_secrets(candidate)
     definition = _new_definition(proposal.fitness, state.fitness)
     action = str(proposal.action or "").strip() or (
         "change the definition"

@@ -18,7 +18,7 @@ from fitness.instruments.adapt import describe
 from fitness.loop.apparatus import Apparatus
 from fitness.loop.journal import Journal
 from fitness.memory.store import LEDGER, Store
-from fitness.system.secrets import mask_secrets
+from fitness.system.secrets import mask_secrets, refuse_secrets
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,7 @@ def open_journal(
     store: Store | None, plan: Plan, goal: Goal, workspace: Workspace, apparatus: Apparatus
 ) -> Journal:
     """The caller holds the goal's lock. Without a store, the run leaves no record."""
+    refuse_secrets(encode_candidate(plan.start))
     numbers = store.numbers(plan.name) if store else []
     number = numbers[-1] + 1 if numbers else 1
     if store and numbers and plan.which != "new":

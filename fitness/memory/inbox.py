@@ -9,6 +9,7 @@ from pathlib import Path
 
 from fitness.core import events
 from fitness.core.state import RunState
+from fitness.system.secrets import mask_secrets
 
 
 class Inbox:
@@ -19,10 +20,10 @@ class Inbox:
         self._folder.mkdir(parents=True, exist_ok=True)
 
     def note(self, text: str) -> None:
-        self._send({"kind": "note", "text": text})
+        self._send({"kind": "note", "text": mask_secrets(text)})
 
     def review(self, run: str, number: int, *, approved: bool, comment: str = "") -> None:
-        verdict = {"number": number, "approved": approved, "comment": comment}
+        verdict = {"number": number, "approved": approved, "comment": mask_secrets(comment)}
         self._send({"kind": "review", "run": run, **verdict})
 
     def stop(self, run: str) -> None:
