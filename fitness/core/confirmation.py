@@ -13,7 +13,7 @@ from fitness.core.determinism import ties_wanted
 from fitness.core.hard_limits import Band, bands
 from fitness.core.intervals import gain_error, score_error, t_quantile
 from fitness.core.keep_rule import Read, Referee
-from fitness.core.noise import deviation
+from fitness.core.noise import deviation, widened
 from fitness.core.reading import Reading, mean_metrics
 from fitness.core.seeds import confirmation_seed
 from fitness.core.verdict import Gain
@@ -114,7 +114,7 @@ def _pairs_under_noise(
     same = baseline_key == best_key
     wanted = 3 if same else _pairs_to_show(score - start, _difference_noise(referee))
     if target is not None and score > target - referee.score_noise:
-        return max(wanted, _pairs_to_show(score - target, referee.score_noise))
+        return max(wanted, _pairs_to_show(score - target, _score_noise(referee)))
     return wanted
 
 
@@ -125,7 +125,11 @@ def _pairs_to_show(gap: float, noise: float) -> int:
 
 
 def _difference_noise(referee: Referee) -> float:
-    return referee.seen.paired_noise() or math.sqrt(2) * referee.score_noise
+    return referee.seen.paired_noise() or math.sqrt(2) * _score_noise(referee)
+
+
+def _score_noise(referee: Referee) -> float:
+    return widened(referee.score_noise, referee.seen.scores[0].repeats)
 
 
 def _history(referee: Referee, key: str, fresh: Sequence[Reading]) -> list[dict[str, float]]:

@@ -19,8 +19,6 @@ from fitness.core.values import format_number
 _MOST_READINGS = 32
 """Of one challenger in one contest."""
 _OPENING_REPEATS = 3
-_INCUMBENT_SHARE = 0.5
-"""Of a lead's variance, above which the next reading goes to the incumbent."""
 _LUCK_REMOVED = 0.7
 _CLEAR = 2.0
 """Standard errors by which a loss is beyond the noise."""
@@ -133,17 +131,15 @@ class Referee:
         else:
             advice = Advice.KEEP if found.lead > 0 else Advice.DROP
         wins = advice is Advice.KEEP
-        if left and side is Side.APPROACHING:
-            return self._shared_read(challenger, incumbent)
-        if left and wins and (side is Side.UNSURE or (seen.noisy and count < 2)):
+        # One wild reading must not be enough to be kept.
+        unproven = side is Side.UNSURE or (seen.noisy and count < 2)
+        if left and (side is Side.APPROACHING or (wins and unproven)):
             return self._shared_read(challenger, incumbent)
         if left and not wins and found.error and side is not Side.OUTSIDE:
-            if self._may_be_lucky(incumbent, price, left):
+            if left > 10 and self.count(incumbent) < incumbent_readings(self._defences, price):
                 return self._next_read(incumbent, challenger)
             if advice is Advice.READ or self._too_early_to_drop(challenger, found, left):
-                if count > 1 and found.incumbent_share > _INCUMBENT_SHARE and seen.streak < 3:
-                    return self._next_read(incumbent, challenger)
-                return self._shared_read(challenger, incumbent)
+                return self._most_telling_read(challenger, incumbent, found)
         if left >= 3 and not seen.noisy and (read := self._audit(challenger, incumbent, wins)):
             return read
         return self._ruling(challenger, found, side, wins)
@@ -187,9 +183,13 @@ class Referee:
                 return False
         return True
 
-    def _may_be_lucky(self, incumbent: str, price: float, left: float) -> bool:
-        wanted = min(incumbent_readings(self._defences, price), 2 + self._defences)
-        return left > 10 and self.count(incumbent) < wanted
+    def _most_telling_read(self, challenger: str, incumbent: str, found: Comparison) -> Read:
+        track = self.seen.tracks[challenger]
+        # However unsteady the incumbent, the challenger gets its turn, so that the contest ends.
+        waited = self.seen.time - track.samples[-1].time
+        if found.incumbent_share > 0.5 and track.count > 1 and waited < 3:
+            return self._next_read(incumbent, challenger)
+        return self._shared_read(challenger, incumbent)
 
     def _too_early_to_drop(self, challenger: str, found: Comparison, left: float) -> bool:
         count = self.count(challenger)
@@ -234,16 +234,21 @@ class Referee:
     def _ruling(self, challenger: str, found: Comparison, side: Side, wins: bool) -> Ruling:
         ours, theirs = weighted_metrics(found.challenger), weighted_metrics(found.incumbent)
         if side is Side.OUTSIDE:
-            broken = self.fitness(self.estimate(challenger)).broken
-            limits = [
-                f"{n} is {format_number(ours[n])}, and must be {b}" for n, b in broken.items()
-            ]
+            track = self.seen.tracks[challenger]
+            means = {name: average(track.values(name)) for name in self.fitness.metrics}
+            broken = self.fitness(means).broken.items()
+            limits = [f"{n} is {format_number(means[n])}, and must be {b}" for n, b in broken]
             reason = f"it breaks a hard limit: {'; '.join(limits)}"
             return Ruling(Status.REVERTED, reason, ours, theirs, False, clearly_worse=True)
         feasible = self.feasible(challenger)
         if side is Side.NEARER:
             reason = "it meets the hard limits" if feasible else "it is nearer to the hard limits"
             return Ruling(Status.KEPT, reason, ours, theirs, feasible, newly_feasible=True)
+        if wins and found.error and self.fitness(ours).rank[1:] <= self.fitness(theirs).rank[1:]:
+            # Near a cap, single readings score better merely for scattering less.
+            return Ruling(
+                Status.REVERTED, "its mean metrics score no better", ours, theirs, feasible
+            )
         status, reason = _outcome(found, wins, self.count(challenger))
         worse = found.lead < -_CLEAR * found.error
         return Ruling(status, reason, ours, theirs, feasible, clearly_worse=worse)

@@ -13,6 +13,8 @@ _NEIGHBOURS = 5
 _MEDIAN_SQUARE = 0.455
 """The median of a squared standard normal."""
 _OUTLIER = 3.5
+_CHANGES = ((8, 0.27, 2.2), (20, 0.5, 1.5))
+"""For so many repeats, the shares of the noise that steady noise passes about once in 5,000."""
 
 
 class Scatter:
@@ -42,17 +44,31 @@ class Scatter:
         surprise = abs(value - median(earlier)) / spread
         if surprise > tolerance and not self.deviation:
             # A long stretch without noise says little about the candidates that have some.
-            while self.repeats > 2:
-                self._surprises.pop()
-                self._ties.pop()
+            self._keep_latest(2)
         self._surprises.append(surprise if surprise > tolerance else 0.0)
         self._ties.append(abs(value - earlier[-1]) <= tolerance)
-        self.deviation = self.core = _root_mean_square(self._surprises)
-        if self.repeats >= 8 and sum(self._ties) < self.repeats / 6:
-            # The allowance keeps a median that is low by chance from trimming normal readings.
-            typical = median(self._surprises) / math.sqrt(_MEDIAN_SQUARE) * (1 + 4 / self.repeats)
-            trimmed = _root_mean_square([s for s in self._surprises if s <= _OUTLIER * typical])
-            self.core = trimmed or self.deviation
+        smooth = self.repeats >= 8 and sum(self._ties) < self.repeats / 6
+        if smooth:
+            self._notice_change()
+        self.deviation = _root_mean_square(self._surprises)
+        self.core = (smooth and _trimmed(self._surprises)) or self.deviation
+
+    def _notice_change(self) -> None:
+        """Forget the past if the latest repeats plainly differ, as when a speed-up cuts jitter."""
+        surprises = list(self._surprises)
+        for count, quieter, louder in _CHANGES:
+            latest = surprises[-count:]
+            if len(surprises) >= count + 6 and (
+                _root_mean_square(latest) < quieter * self.core
+                or median(latest) > louder * self.core
+            ):
+                self._keep_latest(count)
+                return
+
+    def _keep_latest(self, count: int) -> None:
+        while self.repeats > count:
+            self._surprises.popleft()
+            self._ties.popleft()
 
     @property
     def cautious(self) -> float:
@@ -85,6 +101,12 @@ def own_noise(values: Sequence[float], pooled: float) -> float:
     centre = median(values)
     own = median(abs(value - centre) for value in values) / math.sqrt(_MEDIAN_SQUARE)
     return own if own > 1.8 * pooled else pooled
+
+
+def _trimmed(surprises: Sequence[float]) -> float:
+    # The allowance keeps a median that is low by chance from trimming normal readings.
+    typical = median(surprises) / math.sqrt(_MEDIAN_SQUARE) * (1 + 4 / len(surprises))
+    return _root_mean_square([s for s in surprises if s <= _OUTLIER * typical])
 
 
 def _root_mean_square(values: Sequence[float]) -> float:

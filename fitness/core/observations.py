@@ -59,8 +59,6 @@ class Observations:
         self.noisy: set[str] = set()
         """The metrics whose repeats have ever differed."""
         self.time = self.repeats = 0
-        self.streak = 0
-        """How many readings in a row have been of one candidate."""
         self.seed_reused = False
         self.reproducible: bool | None = None
         """Whether a seed that was used twice gave a noisy metric the same value."""
@@ -72,8 +70,7 @@ class Observations:
         self.time += 1
         self.seeds.add(reading.seed)
         if key not in self._latest[-1:]:
-            self._latest, self.streak = [*self._latest[-1:], key], 0
-        self.streak += 1
+            self._latest = [*self._latest[-1:], key]
         sample = Sample(reading.seed, self.time, reading.metrics, (score.value, score.mean))
         if (track := self.tracks.get(key)) is None:
             self.tracks[key] = Track(sample)

@@ -44,4 +44,4 @@ def advise(prior: EffectPrior, lead: float, error: float, price: float) -> Advic
 
 def incumbent_readings(defences: int, price: float) -> float:
     """How often to read an incumbent that has won so many contests: each reading serves all."""
-    return _REREADS * math.sqrt(defences / price)
+    return min(_REREADS * math.sqrt(defences / price), 2 + defences)

@@ -1,0 +1,67 @@
+import random
+
+import pytest
+from toy_goals import POINTS, QUIET, run_script
+
+from fitness import Goal, Proposal, Stop, optimize
+
+
+def noisy_goal(**options):
+    def measure(candidate, seed):
+        return {"x": candidate["x"] + random.Random(f"{candidate} {seed}").gauss()}
+
+    return Goal(measure, POINTS, **options)
+
+
+def stepping(effect):
+    return lambda brief: Proposal({"x": brief.best["x"] + effect, "idea": brief.number})
+
+
+def run(effect, stop, goal=None, seed=0):
+    start = {"x": 10}
+    return optimize(
+        goal or noisy_goal(), stepping(effect), start=start, stop=stop, seed=seed, **QUIET
+    )
+
+
+def test_a_noisy_gain_is_reported_with_an_interval_around_the_truth():
+    result = run(5, Stop(trials=4))
+    assert result.verdict == "IMPROVED"
+    assert result.gain.low < result.best.candidate["x"] - 10 < result.gain.high
+
+
+def test_a_noisy_target_is_met():
+    result = run(10, Stop(trials=20), noisy_goal(target=35))
+    assert (result.verdict, result.stop_reason, len(result.trials)) == ("MET", "target", 3)
+
+
+@pytest.mark.parametrize("budget", [1, 2, 3, 5, 8, 12, 30, 60])
+def test_the_confirmation_fits_the_budget(budget):
+    goal, seeds = noisy_goal(), []
+
+    def counted(candidate, seed):
+        seeds.append(seed)
+        return goal.measure(candidate, seed)
+
+    result = run(6, Stop(evaluations=budget), Goal(counted, POINTS))
+    assert len(seeds) <= budget
+    assert result.verdict == "IMPROVED" or budget < 12
+
+
+def test_losses_within_the_noise_use_less_patience_than_plain_ones():
+    assert len(run(-20, Stop(patience=5)).trials) == 5
+    near = run(-0.5, Stop(patience=5))
+    assert near.stop_reason == "patience" and 10 < len(near.trials) < 60
+
+
+def test_a_seed_on_which_the_incumbent_crashes_is_not_asked_for_again():
+    goal, seeds = noisy_goal(), []
+
+    def fragile(candidate, seed):
+        seeds.append(seed)
+        if seed == seeds[min(1, len(seeds) - 1)] and len(seeds) > 1:
+            raise RuntimeError("diverged")
+        return goal.measure(candidate, seed)
+
+    result = run_script(30, goal=Goal(fragile, POINTS), seed=0)
+    assert result.verdict == "IMPROVED" and result.gain.low < result.gain.high
