@@ -9,7 +9,7 @@ from fitness.core.composite import Fitness
 from fitness.core.errors import UnusableReading
 from fitness.core.limits import MAX_CASES, MAX_FEEDBACK_CHARS, MAX_NESTING, MAX_RECORDED_NUMBERS
 from fitness.core.reading import Reading, average
-from fitness.core.values import clip, is_number, one_line
+from fitness.core.values import clip, encodable, is_number, one_line
 from fitness.system.secrets import mask_secrets
 
 FEEDBACK, CASES, COST = "feedback", "cases", "cost_usd"
@@ -143,7 +143,7 @@ def _feedback_text(feedback: object) -> str:
 
 def _storable(text: str) -> str:
     """Without secrets, or the lone surrogates that JSON can spell and UTF-8 cannot hold."""
-    return mask_secrets(text).encode(errors="replace").decode()
+    return encodable(mask_secrets(text))
 
 
 def _cases(given: Any, declared: list[str], interpret: Interpret) -> dict[str, dict[str, Any]]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from fitness.core.values import format_number
+from fitness.core.values import encodable, format_number
 
 
 def html_table(header: Sequence[str], rows: Iterable[Sequence[object]], caption: str = "") -> str:
@@ -12,12 +12,10 @@ def html_table(header: Sequence[str], rows: Iterable[Sequence[object]], caption:
     body = "".join(f"<tr>{''.join(_cell('td', value) for value in row)}</tr>" for row in rows)
     title = f"<p><strong>{escape(caption)}</strong></p>" if caption else ""
     # The classes stop notebooks from typesetting text between dollar signs as mathematics.
-    html = (
+    return encodable(
         f'<div class="tex2jax_ignore mathjax_ignore">{title}'
         f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>"
     )
-    # A lone surrogate cannot be sent to the browser.
-    return html.encode(errors="replace").decode()
 
 
 def _cell(tag: str, value: object) -> str:

@@ -88,6 +88,11 @@ def clip(text: str, limit: int) -> str:
     return text[:head] + gap + text[len(text) - (limit - len(gap) - head) :]
 
 
+def encodable(text: str) -> str:
+    """Without lone surrogates, which no file, database or browser can take."""
+    return text.encode(errors="replace").decode()
+
+
 def one_line(text: str, limit: int = 200) -> str:
     """`text` on one printable line of at most `limit` characters."""
     words = "".join(c if c.isprintable() else " " for c in text[: limit * 4]).split()

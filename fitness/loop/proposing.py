@@ -4,10 +4,11 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from fitness.core import events
 from fitness.core.brief import Brief
-from fitness.core.candidate import decode_candidate, describe_change, encode_candidate
+from fitness.core.candidate import Candidate, decode_candidate, describe_change, encode_candidate
 from fitness.core.composite import Fitness
 from fitness.core.errors import ConfigError
 from fitness.core.limits import MAX_CANDIDATE_BYTES, MAX_FEEDBACK_CHARS
@@ -65,18 +66,24 @@ def make_brief(session: Session, number: int, recalled: Sequence[Trial]) -> Brie
     )
 
 
+def recordable(candidate: Candidate) -> dict[str, Any]:
+    """`candidate` as a ledger holds it, if a ledger may."""
+    record = encode_candidate(candidate)
+    if len(json.dumps(record)) > MAX_CANDIDATE_BYTES:
+        raise ConfigError(
+            f"The candidate is over {MAX_CANDIDATE_BYTES // 10**6} MB. Keep large data in files."
+        )
+    refuse_secrets(record)
+    return record
+
+
 def as_event(
     session: Session, proposal: Proposal, number: int, step: int, seconds: float
 ) -> events.Proposed:
     """`step` is where the run stood when the proposer was briefed."""
     state = session.state
     seen = state.steps[step].best
-    candidate = encode_candidate(proposal.candidate)
-    if len(json.dumps(candidate)) > MAX_CANDIDATE_BYTES:
-        raise ConfigError(
-            f"The candidate is over {MAX_CANDIDATE_BYTES // 10**6} MB. Keep large data in files."
-        )
-    refuse_secrets(candidate)
+    candidate = recordable(proposal.candidate)
     definition = _new_definition(proposal.fitness, state.fitness)
     action = str(proposal.action or "").strip() or (
         "change the definition"

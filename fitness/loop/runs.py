@@ -10,15 +10,18 @@ from msgspec.structs import replace
 from fitness.core import events
 from fitness.core.authority import Mode
 from fitness.core.candidate import Candidate, digest, encode_candidate
+from fitness.core.errors import ConfigError
 from fitness.core.goal import Calibration, Goal
 from fitness.core.protocols import Workspace
 from fitness.core.state import RunState
 from fitness.core.stopping import Stop
+from fitness.core.values import encodable
 from fitness.instruments.adapt import describe
 from fitness.loop.apparatus import Apparatus
 from fitness.loop.journal import Journal
+from fitness.loop.proposing import recordable
 from fitness.memory.store import LEDGER, Store
-from fitness.system.secrets import mask_secrets, refuse_secrets
+from fitness.system.secrets import mask_secrets
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,9 @@ def open_journal(
     store: Store | None, plan: Plan, goal: Goal, workspace: Workspace, apparatus: Apparatus
 ) -> Journal:
     """The caller holds the goal's lock. Without a store, the run leaves no record."""
-    refuse_secrets(encode_candidate(plan.start))
+    start = recordable(plan.start)
+    if plan.name != encodable(plan.name):
+        raise ConfigError(f"name is {plan.name!r}, which is not valid text. Give another name.")
     numbers = store.numbers(plan.name) if store else []
     number = numbers[-1] + 1 if numbers else 1
     if store and numbers and plan.which != "new":
@@ -62,7 +67,7 @@ def open_journal(
         run=uuid.uuid4().hex,
         number=number,
         seed=number - 1 if plan.seed is None else plan.seed,
-        start=encode_candidate(plan.start),
+        start=start,
         origin=origin,
         fingerprint=apparatus.fingerprint(workspace),
         rules=_rules(plan, goal, workspace),

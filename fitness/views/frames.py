@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from fitness.core.candidate import File
 from fitness.core.state import RunState
 from fitness.core.trial import Status, Trial
+from fitness.core.values import encodable
 from fitness.views.comparing import differences, run_labels
 
 if TYPE_CHECKING:
@@ -43,7 +44,8 @@ def trial_frame(state: RunState) -> pd.DataFrame:
         columns[title] = [trial.metrics.get(name, math.nan) for trial in trials]
     for name in dict.fromkeys([*state.fitness.shares, *(n for t in trials for n in t.deltas)]):
         columns[f"delta/{name}"] = [trial.deltas.get(name, math.nan) for trial in trials]
-    frame = pd.DataFrame(columns | {name: own[name] for name in _REST})
+    columns |= {name: own[name] for name in _REST}
+    frame = pd.DataFrame({_cell(name): list(map(_cell, cells)) for name, cells in columns.items()})
     return frame.astype(dict.fromkeys(_OPTIONAL_NUMBERS, float))
 
 
@@ -61,9 +63,13 @@ def comparison_frame(states: Sequence[RunState]) -> pd.DataFrame:
 
     rows = comparison_records(states)
     for row in rows:
-        row |= {f"best/{name}": value for name, value in row.pop("metrics").items()}
-        row["differs"] = "; ".join(row["differs"])
+        row |= {_cell(f"best/{name}"): value for name, value in row.pop("metrics").items()}
+        row["differs"] = _cell("; ".join(row["differs"]))
     return pd.DataFrame(rows).set_index("run") if rows else pd.DataFrame()
+
+
+def _cell(value: Any) -> Any:
+    return encodable(value) if isinstance(value, str) else value
 
 
 def _record(state: RunState, label: str, differs: list[str]) -> dict[str, Any]:
