@@ -89,6 +89,17 @@ def sample(cases, count=1):
     return list(cases) if FULL else random.Random(0).sample(list(cases), count)
 
 
+def run_cli(*words, code=0):
+    """A command's output, without the cost of a new process."""
+    from typer.testing import CliRunner
+
+    from fitness.cli.commands import app
+
+    result = CliRunner().invoke(app, words, catch_exceptions=False, env={"COLUMNS": "200"})
+    assert result.exit_code == code, result.output
+    return result.stdout if "--json" in words else result.output
+
+
 class Night(CliProject):
     """A repository with uncommitted work, and one of `SETUPS` to optimize it with."""
 
@@ -98,7 +109,10 @@ class Night(CliProject):
         super().__init__(folder, {**own, "night.py": _API_SCRIPT, **(files or {})}, git=True)
         self.write({"notes.txt": "uncommitted\n", "untracked.txt": "mine\n"})
         self.store = Store(self.folder / ".fitness")
-        self._users_work = self.users_work()
+        self.note_users_work()
+
+    def note_users_work(self):
+        self._noted = self._users_work()
 
     def command(self, trials=ENDLESS):
         program = [*FITNESS, "optimize"] if "cli" in self.setup else [sys.executable, "night.py"]
@@ -135,13 +149,13 @@ class Night(CliProject):
         with self.launch(1 if self.count("finished") else self.next_budget()) as launch:
             assert launch.wait() in (0, 1), launch.output
         assert self.ledger().startswith(before)
-        assert self.users_work() == self._users_work
+        assert self._users_work() == self._noted
         states = [self.store.read(NAME, number) for number in self.store.numbers(NAME)]
         for state in states:
             self._check(state)
         return states
 
-    def users_work(self):
+    def _users_work(self):
         files = {p.name: p.read_bytes() for p in self.folder.iterdir() if p.is_file()}
         status = self.git("--no-optional-locks", "status", "--porcelain", "--branch")
         index = (self.folder / ".git/index").read_bytes()
@@ -158,10 +172,11 @@ class Night(CliProject):
         keeps = [trial for trial in state.trials if trial.status == "kept"]
         if "agent" in self.setup and keeps:
             log = self.git("log", "--reverse", "--format=%s", f"main..{state.branch}")
-            titles = [line.partition(": ")[2] for line in log.splitlines() if line[:3] == "[S:"]
+            titles = [line.partition(": ")[2] for line in log.splitlines() if "] points: " in line]
             assert titles == [trial.action for trial in keeps]
             value = self.git("show", f"{state.branch}:value")
-            assert float(value) == state.best.metrics["points"]
+            # An edited scorer puts digits in front.
+            assert f"{state.best.metrics['points']:.0f}" in (value.strip(), f"100{value.strip()}")
             self.git("fsck", "--no-dangling")
 
 

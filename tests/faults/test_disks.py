@@ -85,7 +85,7 @@ REMOVALS = [(what, setup) for what in ("store", "project") for setup in (*SETUPS
 
 @pytest.mark.parametrize("stage", sample(["proposal", "decision"]))
 @pytest.mark.parametrize(("what", "setup"), sample(REMOVALS))
-def test_a_folder_is_deleted_under_a_run(tmp_path, what, setup, stage):
+def test_deleting_a_folder_under_a_run(tmp_path, what, setup, stage):
     night = Night(tmp_path / "p", setup, FITNESS_TRACKING=str(int(FULL)))
     doomed = night.store.root if what == "store" else night.folder
     with night.launch() as launch:
@@ -97,7 +97,7 @@ def test_a_folder_is_deleted_under_a_run(tmp_path, what, setup, stage):
         assert len(night.finish()) == 1
 
 
-def test_a_store_that_is_deleted_under_a_function():
+def test_deleting_the_store_under_a_function():
     def measure(candidate):
         if candidate["x"] == 30:
             shutil.rmtree(".fitness")
