@@ -13,8 +13,9 @@ _RATES = (0.0, 0.02, 0.3)
 _RATE_PRIOR = (0.99, 0.008, 0.002)
 _PLAIN_RATE = 0.008
 _RETENTION = 0.995
-_USUAL_SLOPE = 0.016
-"""Of the noise, for each reading."""
+_SLOPES = (0.014, 0.08, 0.5)
+"""The sizes of a usual trend and of two steep ones, as shares of the noise for each reading."""
+_SLOPE_PRIOR = (0.97, 0.025, 0.005)
 _FALL_BELIEVED = 0.55
 """A winner's later readings fall back towards the truth, which looks like a falling trend."""
 
@@ -24,23 +25,36 @@ class Trend:
 
     def __init__(self) -> None:
         self._leverage = self._covariation = 0.0
+        self._weigh(0.0)
 
     def add(
         self, values: Sequence[float], times: Sequence[int], noise: float, luck: float = 0.0
     ) -> None:
         """Learn from the last of one candidate's values. The others read too high by `luck`."""
         gap = times[-1] - average(times[:-1])
-        miss = values[-1] - average(values[:-1]) + luck
-        miss = max(-3 * noise, min(miss, 3 * noise))
+        miss, expected = values[-1] - average(values[:-1]) + luck, self._slope * gap
+        miss = max(expected - 3 * noise, min(miss, expected + 3 * noise))
         weight = 1 - 1 / len(values)
         self._leverage = _RETENTION * self._leverage + weight * gap * gap
         self._covariation = _RETENTION * self._covariation + weight * gap * miss
+        self._weigh(noise)
 
     def over(self, gap: float) -> tuple[float, float]:
         """The rise expected in `gap` readings, and its variance in units of the noise's."""
-        variance = 1 / (self._leverage + _USUAL_SLOPE**-2)
-        slope = self._covariation * variance
-        return slope * gap * (_FALL_BELIEVED if slope < 0 else 1.0), 1.15 * variance * gap * gap
+        believed = _FALL_BELIEVED if self._slope < 0 and not self.steep else 1.0
+        return believed * self._slope * gap, 1.15 * self._variance * gap * gap
+
+    def _weigh(self, noise: float) -> None:
+        signal = min(abs(self._covariation) / noise, 1e12) if noise else 0.0
+        variances = [1 / (self._leverage + size**-2) for size in _SLOPES]
+        fits = [
+            (signal**2 * variance + math.log(variance / size**2)) / 2
+            for variance, size in zip(variances, _SLOPES, strict=True)
+        ]
+        self._variance = _posterior_mean(variances, _SLOPE_PRIOR, fits)
+        self._slope = self._covariation * self._variance
+        self.rising = self._slope > _SLOPES[0] / 3 * noise
+        self.steep = _posterior_mean((0, 1, 1), _SLOPE_PRIOR, fits) > 0.5
 
 
 class Level:
@@ -79,6 +93,12 @@ class Wander:
         self._weigh()
 
     def _weigh(self) -> None:
-        top = max(self._evidence)
-        odds = [p * math.exp(e - top) for p, e in zip(_RATE_PRIOR, self._evidence, strict=True)]
-        self.rate = sum(o * r for o, r in zip(odds, _RATES, strict=True)) / sum(odds)
+        self.rate = _posterior_mean(_RATES, _RATE_PRIOR, self._evidence)
+
+
+def _posterior_mean(
+    values: Sequence[float], prior: Sequence[float], log_likelihoods: Sequence[float]
+) -> float:
+    top = max(log_likelihoods)
+    odds = [p * math.exp(fit - top) for p, fit in zip(prior, log_likelihoods, strict=True)]
+    return sum(o * value for o, value in zip(odds, values, strict=True)) / sum(odds)

@@ -135,8 +135,10 @@ class Referee:
         unproven = side is Side.UNSURE or (seen.noisy and count < 2)
         if left and (side is Side.APPROACHING or (wins and unproven)):
             return self._shared_read(challenger, incumbent)
+        if left and wins and found.error and seen.trend.rising and self._age(incumbent) > 6:
+            return self._next_read(incumbent, challenger)
         if left and not wins and found.error and side is not Side.OUTSIDE:
-            if left > 10 and self.count(incumbent) < incumbent_readings(self._defences, price):
+            if left > 10 and self._due_again(incumbent, price):
                 return self._next_read(incumbent, challenger)
             if advice is Advice.READ or self._too_early_to_drop(challenger, found, left):
                 return self._most_telling_read(challenger, incumbent, found)
@@ -183,11 +185,18 @@ class Referee:
                 return False
         return True
 
+    def _due_again(self, incumbent: str, price: float) -> bool:
+        """Whether the incumbent's wins may be down to luck, or to readings gone stale."""
+        stale = self.seen.trend.steep and self._age(incumbent) > 3
+        return stale or self.count(incumbent) < incumbent_readings(self._defences, price)
+
+    def _age(self, key: str) -> int:
+        """The readings taken since the candidate's last."""
+        return self.seen.time - self.seen.tracks[key].samples[-1].time
+
     def _most_telling_read(self, challenger: str, incumbent: str, found: Comparison) -> Read:
-        track = self.seen.tracks[challenger]
         # However unsteady the incumbent, the challenger gets its turn, so that the contest ends.
-        waited = self.seen.time - track.samples[-1].time
-        if found.incumbent_share > 0.5 and track.count > 1 and waited < 3:
+        if found.incumbent_share > 0.5 and self.count(challenger) > 1 and self._age(challenger) < 3:
             return self._next_read(incumbent, challenger)
         return self._shared_read(challenger, incumbent)
 
@@ -211,7 +220,9 @@ class Referee:
             return None
         metrics = self.seen.tracks[key].samples[-1].metrics
         wanted = ties_wanted(self.fitness, metrics, self.contests)
-        return self._next_read(key) if repeats < wanted else None
+        # A baseline may be too trivial to have noise, so one repeat is saved for the first keep.
+        first_keep = wins and not self.gained
+        return self._next_read(key) if first_keep or repeats + (not wins) < wanted else None
 
     def _shared_read(self, challenger: str, incumbent: str) -> Read:
         """The challenger's next reading, once the incumbent has been read on that seed."""

@@ -94,7 +94,8 @@ class Observations:
     def paired_noise(self, aspect: int = 0) -> float | None:
         """The noise of a difference on one seed, if the seed clearly carries most of the noise."""
         alone, paired = self.scores[aspect], self.differences[aspect]
-        if paired.repeats < 3 or not alone.core:
+        # Readings on one seed are close in time, so a steep trend would pass for the seed's doing.
+        if paired.repeats < 3 or not alone.core or self.trend.steep:
             return None
         independent = math.sqrt(2) * alone.core
         # The differences of a coarse metric tie by chance, which must not pass for no noise.

@@ -36,7 +36,7 @@ def advise(prior: EffectPrior, lead: float, error: float, price: float) -> Advic
     """The dearer a reading, and the more it takes to shrink the error, the sooner to decide."""
     outlook = prior.outlook(lead, error)
     effort, dearness = error**-0.93, price / _USUAL_PRICE
-    tolerated = min(_DOUBT * effort * dearness**0.29, _MOST_DOUBT)
+    tolerated = min(_DOUBT * effort * dearness**0.2, _MOST_DOUBT)
     if outlook.doubt < tolerated and lead > _LEAST_Z * error:
         return Advice.KEEP
     return Advice.READ if outlook.upside > _UPSIDE * effort * dearness**1.17 else Advice.DROP

@@ -257,3 +257,14 @@ def test_scattering_less_at_the_cap_is_no_gain():
         return any(r.status == "kept" and r.incumbent["y"] >= 100 for r in rulings)
 
     assert share(kept, 20) == 0
+
+
+def test_a_steep_trend_is_soon_told_from_gains():
+    steep = noise(lambda r, v, s, t: v + r.gauss() + 0.3 * t)
+    assert share(lambda seed: keeps(Bout(steep, seed=seed), [0] * 60), 10) <= 4
+
+
+def test_the_first_keep_is_repeated_however_long_the_baseline_was_steady():
+    bout = Bout(noise(lambda r, v, s, t: v + math.pi + (r.gauss() if v > 0 else 0)))
+    keeps(bout, [-1] * 20 + [50])
+    assert bout.referee.score_noise > 0
