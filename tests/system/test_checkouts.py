@@ -6,7 +6,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from repository_rig import AUTHORITY, PYTHON, Rig, edited, make_environment, output
+from repository_rig import AUTHORITY, PYTHON, Rig, edited, make_environment, output, tree_state
 
 from fitness.core.authority import Authority
 from fitness.core.candidate import DELETED, File
@@ -220,6 +220,18 @@ def test_an_install_from_another_checkout_is_imported_from_this_one(tmp_path):
     candidate = edited(workspace, "echo 'print(2)' > src/m.py")
     edited(workspace, "true")
     assert output(workspace, candidate, f"{tmp_path}/environment/bin/python -c 'import m'") == "2"
+
+
+def test_a_setup_that_builds_an_environment_gets_its_own(monkeypatch):
+    rig = Rig()
+    (make_environment(rig.folder / ".venv") / "theirs.py").touch()
+    monkeypatch.setenv("PATH", f"{rig.folder}/.venv/bin{os.pathsep}{os.environ['PATH']}")
+    before = tree_state(rig.folder)
+    workspace = rig.open(setup="python -m venv --without-pip .venv")
+    with workspace.materialize({}) as site:
+        done = site.run("python -c 'import sys; print(sys.prefix); import theirs'")
+        assert (done.ok, done.stdout) == (False, f"{site.folder}/.venv\n")
+    assert tree_state(rig.folder) == before
 
 
 def test_a_failing_setup_says_why():

@@ -144,6 +144,17 @@ def test_large_data_is_linked_and_never_stored():
     assert rig.open(rig.origin).fingerprint() == workspace.fingerprint() != first
 
 
+def test_a_wide_ignored_folder_is_mostly_linked_and_its_outputs_stay_private():
+    rig = Rig()
+    rig.write({f"data/images/{kind}/{n}.png": "" for kind in range(10) for n in range(500)})
+    rig.write({"data/results/last": "old"})
+    workspace = rig.open()
+    script = "echo new > data/results/last; find -L data -type f | wc -l; find data | wc -l"
+    reachable, own = map(int, output(workspace, {}, script).split())
+    assert reachable == 5_001 and own <= 2_001
+    assert rig.read("data/results/last") == "old"
+
+
 def test_a_goal_file_is_hidden_wherever_its_link_leads():
     rig = Rig(files={"goals/real.toml": "SECRET"})
     (rig.folder / "fitness.toml").unlink()

@@ -15,7 +15,7 @@ from fitness.system.repository.path_kinds import is_environment
 from fitness.system.repository.project import Project
 
 _BUILDS_PYTHON_ENVIRONMENT = re.compile(
-    r"\b(uv (sync|venv)|-m venv|virtualenv|(poetry|pdm|pipenv) (install|sync))\b"
+    r"\b(uv (sync|venv)|python\S* -m venv|virtualenv|(poetry|pdm|pipenv) (install|sync))\b"
 )
 _BUILDS_NODE_MODULES = re.compile(r"\b(npm|pnpm|yarn|bun) (ci|i|install)\b")
 

@@ -5,7 +5,9 @@ files are copied, which lets a scorer overwrite them, and only what is large is 
 """
 
 import os
+from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -17,7 +19,8 @@ from fitness.system.repository.project import Project
 MAX_COPIED_BYTES = 8_000_000
 """A larger file is linked to, unless a trial may change it."""
 _COPY_BUDGET_BYTES = 32_000_000
-_MANY_FILES = 1_000
+_ROOM_ENTRIES = 2_000
+"""Of one ignored folder, shown one by one. A folder that does not fit is linked whole."""
 
 
 def list_folder(folder: str) -> list[os.DirEntry[str]]:
@@ -59,6 +62,8 @@ class Inputs:
         self.entries: dict[str, Entry] = {}
         self._project, self._pin = project, pin
         self._budget = _COPY_BUDGET_BYTES
+        self._room = 0
+        self._pending: deque[tuple[str, os.DirEntry[str]]] = deque()
         self._around_held_out: set[str] = set()
 
     def add(self, path: str, entry: os.DirEntry[str]) -> None:
@@ -67,9 +72,13 @@ class Inputs:
                 inner = path + found.path.removeprefix(entry.path)
                 if self._project.is_held_out(inner):
                     self._around_held_out.update(ancestors(inner))
-        self._show(path, entry, outermost=True)
+        # Breadth first, so that the room goes to the shallow folders, where outputs are written.
+        self._room = _ROOM_ENTRIES
+        self._pending.append((path, entry))
+        while self._pending:
+            self._show(*self._pending.popleft())
 
-    def _show(self, path: str, entry: os.DirEntry[str], *, outermost: bool = False) -> None:
+    def _show(self, path: str, entry: os.DirEntry[str]) -> None:
         shown = f"{path}/" if entry.is_dir() else path
         if is_litter(entry.name) or entry.name == ".git":
             return
@@ -86,16 +95,17 @@ class Inputs:
         elif not entry.is_dir():
             self._show_file(path, entry)
         elif not is_build_cache(entry.path):
-            listed = iter(list_folder(entry.path)) if outermost else files_below(entry.path)
-            if any(islice(listed, _MANY_FILES, None)):
-                self._link(path, entry)
-            else:
-                self._show_folder(path, entry)
+            with suppress(PermissionError), os.scandir(entry.path) as listed:
+                if any(islice(listed, max(self._room, 0), None)):
+                    self._link(path, entry)
+                else:
+                    self._show_folder(path, entry)
 
     def _show_folder(self, path: str, entry: os.DirEntry[str]) -> None:
         self.entries[path] = FOLDER
-        for inner in list_folder(entry.path):
-            self._show(f"{path}/{inner.name}", inner)
+        listed = list_folder(entry.path)
+        self._room -= len(listed)
+        self._pending += ((f"{path}/{inner.name}", inner) for inner in listed)
 
     def _show_file(self, path: str, entry: os.DirEntry[str]) -> None:
         found = entry.stat()

@@ -29,7 +29,11 @@ class Redirection:
 
     def variables(self) -> dict[str, str]:
         moved = {
-            name: os.pathsep.join(map(self._twin, os.environ[name].split(os.pathsep)))
+            name: os.pathsep.join(
+                place
+                for entry in os.environ[name].split(os.pathsep)
+                for place in self._places(name, entry)
+            )
             for name in _SEARCH_PATHS
             if os.environ.get(name)
         }
@@ -53,12 +57,17 @@ class Redirection:
         hook = shlex.quote(str(self.hook)) + os.pathsep
         return re.sub(r"(?<![\w'\"$])PYTHONPATH=", lambda found: found[0] + hook, command)
 
+    def _places(self, variable: str, entry: str) -> list[str]:
+        """Until a setup command has built the twin of `.venv/bin`, it may need the user's."""
+        twin = self._twin(entry)
+        is_missing = variable == "PATH" and twin != entry and not os.path.exists(twin)
+        return [twin, entry] if is_missing else [twin]
+
     def _twin(self, entry: str) -> str:
         path = Path(entry)
         if not path.is_relative_to(self.root) or path.is_relative_to(self.store):
             return entry
-        twin = self.tree / path.relative_to(self.root)
-        return str(twin) if twin.exists() else entry
+        return str(self.tree / path.relative_to(self.root))
 
 
 def uv_variables(
