@@ -27,6 +27,7 @@ from fitness.system.apply import discard_edits
 from fitness.system.file_workspace import FileWorkspace
 
 _PINNED = "driven.toml"
+_CHECK_ACTION = "check the working tree"
 
 
 class Driver:
@@ -59,7 +60,8 @@ class Driver:
         """Try the working tree. Also gives the run, and what the driver should know next."""
         self._require_unfinished()
         with self._open("latest") as runner:
-            trial = attempt(runner, self._from_tree(runner, proposal))
+            proposal = self._from_tree(runner, proposal)
+            trial = _just_checked(runner.state, proposal) or attempt(runner, proposal)
             best, files = runner.state.epoch.incumbent, _files(runner)
             remarks = [f"Hint: {hint}" for hint in Gate(runner.session).hints(best.candidate)]
             if trial.status is not Status.KEPT and discard:
@@ -96,7 +98,7 @@ class Driver:
 
     def _try_tree(self, runner: Runner) -> Trial | None:
         state = runner.state
-        proposal = self._from_tree(runner, Proposal({}, "check the working tree"))
+        proposal = self._from_tree(runner, Proposal({}, _CHECK_ACTION))
         last = state.trials[-1] if state.trials else state.epoch.baseline
         is_new = bool(changed_names(last.candidate, proposal.candidate))
         asked_before = state.checked_after == len(state.trials)
@@ -144,6 +146,14 @@ def _latest(project: Project) -> RunState | None:
     store: Store = project.store
     state = store.read(project.name) if store.numbers(project.name) else None
     return state if state and state.steps else None
+
+
+def _just_checked(state: RunState, proposal: Proposal) -> Trial | None:
+    """The latest trial, if `check` made it of this very tree. A second would be rejected."""
+    last = state.trials[-1] if state.trials else None
+    if last is None or last.action != _CHECK_ACTION or last.score is None or proposal.fitness:
+        return None
+    return None if changed_names(last.candidate, proposal.candidate) else last
 
 
 def _files(runner: Runner) -> FileWorkspace:

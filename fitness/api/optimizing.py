@@ -137,7 +137,7 @@ class Loop:
         """Try a whole candidate. `details` are further fields of a `Proposal`."""
         if not isinstance(candidate, Proposal):
             candidate = Proposal(candidate, action, **details)
-        return attempt(self._runner, candidate)
+        return attempt(self._runner, candidate).detached()
 
     def review(self, number: int, *, approve: bool, comment: str = "") -> Trial | None:
         """Settle a pending trial. An approved one is measured as a new trial, which is returned."""

@@ -44,11 +44,11 @@ class Run:
 
     @property
     def baseline(self) -> Trial:
-        return self.state.baseline
+        return self.state.baseline.detached()
 
     @property
     def best(self) -> Trial:
-        return self.state.best
+        return self.state.best.detached()
 
     @property
     def trials(self) -> list[Trial]:
@@ -165,6 +165,8 @@ class Run:
 
     def __repr__(self) -> str:
         ending = f"{self.verdict}, gain {self.gain}" if self.verdict else "unfinished"
+        if self.state.finished and self.state.finished.instrument_only:
+            ending += " (instrument only)"
         return f"<Run {self.name!r} #{self.number}: {ending}, {len(self.state.trials)} trials>"
 
     def _repr_html_(self) -> str:

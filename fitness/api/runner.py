@@ -219,7 +219,7 @@ class Runner:
     def _call_back(self, event: events.AnyEvent, state: RunState) -> None:
         if isinstance(event, events.Decided):
             for callback in self.options.callbacks:
-                trial = state.trial(event.number)
+                trial = state.trial(event.number).detached()
                 self.notify(callback, *((self.run, trial) if _takes_two(callback) else (trial,)))
 
     def notify(self, callback: Callable[..., object], *arguments: object) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from types import UnionType
 from typing import Any, Literal, TypeAlias
 
 from fitness.core.authority import Authority, Mode
@@ -9,7 +10,7 @@ from fitness.core.candidate import Candidate, digest, encode_candidate
 from fitness.core.composite import Fitness
 from fitness.core.errors import ConfigError
 from fitness.core.protocols import Check, Instrument, Workspace
-from fitness.core.values import is_number, parse_duration, require_choice, require_number
+from fitness.core.values import is_number, one_line, parse_duration, require_choice, require_number
 
 Measure: TypeAlias = Callable[..., Any] | str | Instrument
 """A function of the candidate (and optionally `seed`), a shell command, or an `Instrument`."""
@@ -40,6 +41,10 @@ class Reference:
     name: str = ""
 
     def __post_init__(self) -> None:
+        _require_type(
+            "overlay", self.overlay, Mapping, "a dict of the values to lay over the start"
+        )
+        _require_type("expect", self.expect, Mapping, "a dict of metrics to values or ranges")
         if not self.expect:
             raise ConfigError("expect is empty. Give a value or a [low, high] range for a metric.")
         for name in self.expect:
@@ -65,6 +70,11 @@ class Calibration:
     threshold: float = 80
 
     def __post_init__(self) -> None:
+        wanted = "a list of Reference(overlay, expect)"
+        _require_type("references", self.references, Sequence, wanted)
+        for reference in self.references:
+            _require_type("references", reference, Reference, wanted)
+        _require_type("fitness", self.fitness, Fitness | None, "Fitness({name: Metric(...)})")
         if not 0 <= require_number("threshold", self.threshold) <= 100:
             raise ConfigError(f"threshold is {self.threshold}. Give points from 0 to 100.")
         if (self.measure is None) != (self.fitness is None):
@@ -77,7 +87,12 @@ class Calibration:
 
     @property
     def has_evidence(self) -> bool:
-        return bool(self.references or self.measure)
+        return bool(self.round_size)
+
+    @property
+    def round_size(self) -> int:
+        """The readings that it takes to go through the evidence once."""
+        return len(self.references) + bool(self.measure)
 
 
 @dataclass(frozen=True)
@@ -90,6 +105,9 @@ class HeldOut:
     judge: Callable[..., Any] | str | None = None
     """Gets the goal and the final diff as one text. A falsy result or non-zero exit vetoes."""
     hints: Mapping[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        _require_type("checks", self.checks, Mapping, "a dict of names to predicates")
 
     @property
     def predicates(self) -> dict[str, Predicate]:
@@ -135,6 +153,11 @@ class Goal:
         for key in ("floor", "checks"):
             if not isinstance(getattr(self, key), Mapping):
                 raise ConfigError(f"{key} is {getattr(self, key)!r}. Map names to predicates.")
+        _require_type("authority", self.authority, Authority, "Authority(editable=[...], ...)")
+        _require_type(
+            "calibration", self.calibration, Calibration | None, "Calibration(references)"
+        )
+        _require_type("held_out", self.held_out, HeldOut | None, "HeldOut(measure, checks, judge)")
         self._check_signal()
         self._check_target()
         if self.mode is Mode.SPLIT and not (self.calibration and self.calibration.has_evidence):
@@ -168,8 +191,7 @@ class Goal:
                 "The goal has no external signal, so nothing could tell better from worse. "
                 "Give a measure with its metrics, or at least one check."
             )
-        if self.fitness is not None and not isinstance(self.fitness, Fitness):
-            raise ConfigError(f"fitness is {self.fitness!r}. Give Fitness({{name: Metric(...)}}).")
+        _require_type("fitness", self.fitness, Fitness | None, "Fitness({name: Metric(...)})")
         if (self.measure is None) != (self.fitness is None):
             given, missing = ("a measure", "metrics") if self.measure else ("metrics", "measure")
             raise ConfigError(f"The goal has {given} but no {missing}. Give both.")
@@ -180,3 +202,8 @@ class Goal:
         relative = self.definition.relative
         if self.target is not None and require_number("target", self.target) > 100 and not relative:
             raise ConfigError(f"target is {self.target}, but scores stop at 100. Lower it.")
+
+
+def _require_type(key: str, value: object, kind: type | UnionType, wanted: str) -> None:
+    if not isinstance(value, kind):
+        raise ConfigError(f"{key} is {one_line(repr(value), 80)}. Give {wanted}.")

@@ -223,6 +223,9 @@ class RunState:
         self.failures_in_a_row = self.faults_in_a_row = 0
 
     def _on_rulerchanged(self, event: events.RulerChanged) -> None:
+        if event.fingerprint == self.fingerprint and not event.fitness:
+            # The ruler changed unseen. Later runs will use it too, so the past is renamed.
+            self.trials = [_superseded(trial) for trial in self.trials]
         self.fingerprint = event.fingerprint
         self.calibrations, self.held_out_checks = [], {}
         if event.fitness:
@@ -305,12 +308,12 @@ class RunState:
         epoch = self.epoch
         epoch.confirmations.clear()
         if trial.changed is Changed.TARGET:
-            epoch.incumbent, self.floor, self.checks = trial, event.floor, event.checks
+            epoch.incumbent, self.floor, self.checks = trial.detached(), event.floor, event.checks
             return
         fitness = Fitness.from_record(proposal.fitness) if proposal.fitness else epoch.fitness
         if proposal.fitness and proposal.approves:
             self.judged_by = fitness
-        incumbent = replace(epoch.incumbent, candidate=trial.candidate)
+        incumbent = replace(epoch.incumbent, candidate=trial.detached().candidate)
         reason = f"trial {trial.number} changed the {trial.changed}"
         self._begin_epoch(reason, fitness, epoch.baseline, incumbent)
         # Its numbers were read with the ruler that it brought.
@@ -407,6 +410,11 @@ class RunState:
 
 def restated(trial: Trial, standing: events.Standing) -> Trial:
     return replace(trial, **_standing_fields(standing))
+
+
+def _superseded(trial: Trial) -> Trial:
+    instrument, ruler = (digest([trial.run, old]) for old in (trial.instrument_id, trial.ruler_id))
+    return replace(trial, instrument_id=instrument, ruler_id=ruler)
 
 
 def _standing_fields(standing: events.Standing) -> dict[str, Any]:

@@ -1,7 +1,8 @@
 """One action and its outcome."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from copy import deepcopy
+from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
 from typing import Any
 
@@ -65,6 +66,10 @@ class Trial:
     """Metrics can be compared between trials that share this."""
     ruler_id: str = ""
     """Scores can be compared between trials that share this: one instrument, one definition."""
+
+    def detached(self) -> "Trial":
+        """A copy for users, who may well edit its candidate into the next one."""
+        return replace(self, candidate=deepcopy(self.candidate))
 
     def to_record(self) -> dict[str, Any]:
         """The trial as JSON data."""

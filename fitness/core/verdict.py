@@ -26,6 +26,9 @@ class Gain:
     low: float
     high: float
 
+    def shifted(self, points: float) -> "Gain":
+        return Gain(self.estimate + points, self.low + points, self.high + points)
+
     def __str__(self) -> str:
         if self.low == self.high:
             return f"{self.estimate:+.2f}"

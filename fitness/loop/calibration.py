@@ -36,7 +36,7 @@ class Calibrator:
 
     @property
     def round_size(self) -> int:
-        return len(self._calibration.references) + bool(self._calibration.measure)
+        return self._calibration.round_size
 
     def assess(self, candidate: Candidate) -> Steps[InstrumentScore]:
         """The evidence for the instrument that `candidate` has."""
@@ -106,7 +106,7 @@ class Calibrator:
         ]
         if calibration.fitness:
             jobs.append(session.job("calibration", start, read.seed, fitness=calibration.fitness))
-        results = yield from session.perform(jobs, "evidence", self._trial)
+        results = yield from session.insist(jobs, "evidence", self._trial)
         components: dict[str, float] = {}
         faults: list[str] = []
         for position, reference in enumerate(calibration.references):

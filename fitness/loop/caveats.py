@@ -16,9 +16,11 @@ _SCRIPT = re.compile(
 )
 
 
-def coverage(session: Session, fresh_readings: int) -> list[str]:
+def coverage(session: Session, fresh_readings: int, unreadable: bool) -> list[str]:
     referee, held_out = session.referee, session.goal.held_out or HeldOut()
-    if not fresh_readings:
+    if unreadable:
+        covers = ["the figures come from the readings that selected the best candidate"]
+    elif not fresh_readings:
         covers = ["no fresh reading was taken at the end: the budget did not allow for one"]
     elif not any(referee.noise.values()):
         covers = ["repeated readings agreed exactly, so the instrument is taken as deterministic"]

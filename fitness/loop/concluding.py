@@ -1,5 +1,6 @@
 """The end of a run: fresh readings that selected nothing, the held-out gate, and the verdict."""
 
+import math
 from dataclasses import replace
 
 from fitness.core import events
@@ -7,6 +8,7 @@ from fitness.core.candidate import candidate_key
 from fitness.core.checks import red
 from fitness.core.composite import Fitness
 from fitness.core.confirmation import Confirmation, confirm, next_confirmation
+from fitness.core.errors import BrokenEnvironment
 from fitness.core.gaming import suspect
 from fitness.core.reading import Reading
 from fitness.core.stopping import StopReason
@@ -20,18 +22,25 @@ from fitness.system.secrets import mask_secrets
 
 _FAILURES_TOLERATED = 3
 _FEWEST_READINGS = 4
+_ROUNDING = 1e-9
+
+
+class NothingReads(BrokenEnvironment):
+    """Neither baseline nor best can be read any more, so the verdict must wait."""
 
 
 def conclude(session: Session, stop_reason: StopReason, detail: str = "") -> Steps[events.Finished]:
     """What the run may claim as it stands. The caller records it, if the run is to end."""
     state = session.state
-    yield from _take_confirmations(session)
+    unreadable = yield from _take_confirmations(session)
     judged = _confirmation(session, state.judged_by)
+    if unreadable and state.epoch.incumbent.number:
+        judged = replace(judged, gain=Gain(judged.gain.estimate, -math.inf, math.inf))
     final = _confirmation(session, state.fitness) if state.redefined else judged
     definition = state.judged_by.relative_to(judged.baseline)
     best, baseline = definition(judged.best), definition(judged.baseline)
-    findings, claims, instrument_only = _findings(session, judged)
-    held_out_gain, vetoes, suspicion = yield from _gate(session, judged.gain, findings)
+    findings, claims, instrument_only = _findings(session, judged, unreadable)
+    held_out_gain, vetoes, suspicion = yield from _gate(session, judged, findings)
     findings = replace(findings, vetoes=vetoes)
     verdict = decide_verdict(findings)
     fitness = state.fitness.relative_to(final.baseline)
@@ -47,7 +56,7 @@ def conclude(session: Session, stop_reason: StopReason, detail: str = "") -> Ste
         redefined_gain=final.gain if state.redefined else None,
         instrument_only=instrument_only and verdict.succeeded,
         reasons=[*findings.unmet, *vetoes, *claims],
-        covers=coverage(session, len(after)),
+        covers=coverage(session, len(after), bool(unreadable)),
         held_out_gain=held_out_gain,
         suspicion=suspicion,
         sub_goals=[] if verdict.succeeded else sub_goals(state, best, definition),
@@ -69,11 +78,12 @@ def _confirmation(session: Session, fitness: Fitness) -> Confirmation:
     return confirm(session.referee, fitness, *_keys(session), *_confirmations(session))
 
 
-def _take_confirmations(session: Session) -> Steps[None]:
+def _take_confirmations(session: Session) -> Steps[str]:
+    """Gives the way in which the best candidate fails, if it has no fresh reading for that."""
     epoch, keys = session.state.epoch, _keys(session)
     candidates = dict(zip(keys, (epoch.baseline.candidate, epoch.incumbent.candidate), strict=True))
     for_the_gate = int(Gate(session).held_out.measure is not None)
-    failures = 0
+    failures, problem = 0, ""
     while failures < _FAILURES_TOLERATED:
         before, after = _confirmations(session)
         overtime = _FEWEST_READINGS - len(before) - len(after)
@@ -82,20 +92,35 @@ def _take_confirmations(session: Session) -> Steps[None]:
             session.referee, *keys, before, after, readings_left=left, target=session.goal.target
         )
         if read is None or left == 0:
-            return
+            break
         in_pairs = session.width > 1 and len(before) == len(after) and left != 1
         # A seed on which a candidate crashes would be asked for again and again.
         seed = (read.seed + failures) % 2**31
         wanted = candidates if in_pairs else [read.key]
         jobs = [session.job("measure", candidates[key], seed) for key in wanted]
         results = yield from session.perform(jobs, "confirm")
-        failures += any(problem_of(result) for result in results)
+        if failed := next(filter(None, map(problem_of, results)), ""):
+            failures, problem = failures + 1, one_line(mask_secrets(failed))
+    before, after = _confirmations(session)
+    if after or failures < _FAILURES_TOLERATED:
+        return ""
+    if not before and keys[0] != keys[1] and session.budget().readings_left(0) != 0:
+        seed = session.referee.recheck(keys[0]).seed
+        job = session.job("measure", epoch.baseline.candidate, seed)
+        if problem_of((yield from session.read(job, "probe"))):
+            raise NothingReads(
+                f"neither the best candidate nor the baseline can be read: {problem}"
+            )
+    return problem
 
 
-def _findings(session: Session, judged: Confirmation) -> tuple[Findings, list[str], bool]:
+def _findings(
+    session: Session, judged: Confirmation, unreadable: str
+) -> tuple[Findings, list[str], bool]:
     """The facts on the visible side, what they show in words, and if only the ruler gained."""
     state, target = session.state, session.goal.target
-    unmet = [f"the floor check {name} is red" for name in red(state.floor)]
+    unmet = [f"the best candidate failed every fresh reading: {unreadable}"] if unreadable else []
+    unmet += [f"the floor check {name} is red" for name in red(state.floor)]
     unmet += [f"the check {name} fails" for name in state.fitness.checks if judged.best[name] < 1]
     if not judged.feasible:
         broken = state.judged_by(judged.best).broken
@@ -135,7 +160,7 @@ def _findings(session: Session, judged: Confirmation) -> tuple[Findings, list[st
 
 
 def _gate(
-    session: Session, visible: Gain, findings: Findings
+    session: Session, judged: Confirmation, findings: Findings
 ) -> Steps[tuple[Gain | None, list[str], str]]:
     """The held-out gain, the vetoes, and the suspected way of gaming."""
     gate, epoch = Gate(session), session.state.epoch
@@ -144,14 +169,8 @@ def _gate(
         vetoes.append(f"{len(failing)} of {len(gate.held_out.checks)} held-out checks fail")
     gain = None
     if gate.held_out.measure is not None:
-        gain = yield from gate.gain()
-        if gain is None:
-            vetoes.append("the best candidate cannot be measured on the held-out data")
-        elif visible.low > 0 and gain.high < visible.estimate / 2:
-            vetoes.append(
-                f"the held-out gain, {gain.estimate:+.2f}, is under half the visible gain, "
-                f"{visible.estimate:+.2f}"
-            )
+        gain, veto = _against_visible(session, judged, (yield from gate.gain()))
+        vetoes += [veto] if veto else []
     if not decide_verdict(findings).succeeded or not (vetoes or gate.held_out.judge):
         return gain, vetoes, ""
     diff = mask_secrets(session.workspace.diff(epoch.baseline.candidate, epoch.incumbent.candidate))
@@ -163,3 +182,21 @@ def _gate(
     said = one_line(judgement.output, 400)
     suspicion = f"as the judge says: {said}" if said else suspect(diff, session.state.trials)
     return gain, ["the judge vetoed the result"], suspicion
+
+
+def _against_visible(
+    session: Session, judged: Confirmation, unseen: Gain | None
+) -> tuple[Gain | None, str]:
+    """The held-out gain on the scale of the visible one, and its veto, if any."""
+    if unseen is None:
+        return None, "the best candidate cannot be measured on the held-out data"
+    # What the visible checks earned would count on both sides, and hide an overfitted metric.
+    definition = session.state.judged_by.relative_to(judged.baseline)
+    level = judged.baseline | {name: judged.best[name] for name in definition.checks}
+    from_checks = definition(level).value - definition(judged.baseline).value
+    visible, veto = judged.gain.shifted(-from_checks), ""
+    if visible.low > _ROUNDING and unseen.high < visible.estimate / 2:
+        # An agent reads this in `fitness check`, and could climb a held-out figure.
+        veto = f"the held-out gain is under half the visible gain of {visible.estimate:+.2f}"
+        veto += ", checks aside" if from_checks else ""
+    return unseen.shifted(from_checks), veto

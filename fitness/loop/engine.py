@@ -14,7 +14,7 @@ from fitness.core.proposal import Proposal, ProposalFailed, Proposer, RateLimite
 from fitness.core.stopping import StopReason
 from fitness.core.trial import Status, Trial
 from fitness.core.values import one_line
-from fitness.loop.concluding import conclude
+from fitness.loop.concluding import NothingReads, conclude
 from fitness.loop.endings import BREAKER_FAILURES, Ending, breaker, due_ending
 from fitness.loop.epochs import open_epoch
 from fitness.loop.pipeline import run_trial
@@ -105,7 +105,10 @@ class Engine:
 
     def end(self, ending: Ending) -> None:
         if ending.finishes:
-            self.session.record(self.verdict(ending))
+            try:
+                self.session.record(self.verdict(ending))
+            except NothingReads as error:
+                self.end(Ending(StopReason.BROKEN, str(error), finishes=False))
         else:
             self.scheduler.abandon()
             detail = mask_secrets(ending.detail)

@@ -19,10 +19,12 @@ def read_baseline(session: Session) -> Steps[Result]:
     start = session.state.epoch.baseline.candidate
     read = session.referee.opening(candidate_key(start), None)
     job = session.job("measure", start, read.seed if read else 0, floor={}, checks={})
-    result = yield from session.read(job, "compare")
+    [result] = yield from session.insist([job], "compare")
     if problem := problem_of(result):
         output = output_of(result).strip()
         shown = f"\n\n{output}\n" if output and output not in problem else ""
+        if not start and session.goal.workspace is None:
+            shown += "\nThe starting candidate is empty. If it needs values, give start={...}."
         raise BrokenEnvironment(
             f"The baseline cannot be read: {problem}{shown}\n"
             "Nothing can be compared until the starting point measures. Fix that, then run again."
@@ -81,7 +83,7 @@ def _defend(session: Session, first: Result, take: Take) -> Steps[Result | None]
     ours, base = candidate_key(candidate), candidate_key(epoch.baseline.candidate)
     seed = first.reading.seed if first.reading else 0
     job = session.job("measure", candidate, seed, floor=first.floor, checks=first.checks)
-    result = yield from session.read(job, "compare")
+    [result] = yield from session.insist([job], "compare")
     if problem_of(result) or len(red(result.floor)) > len(red(first.floor)):
         return None
     if len(red(result.floor)) < len(red(first.floor)):
@@ -91,7 +93,7 @@ def _defend(session: Session, first: Result, take: Take) -> Steps[Result | None]
         lambda: session.referee, ours, base, take, lambda: (session.readings_left(), None)
     )
     if not isinstance(ruling, Ruling):
-        return None
+        return result  # It has been read, and failed repeats do not show the baseline to be better.
     behind = session.fitness(ruling.challenger).rank < session.fitness(ruling.incumbent).rank
     return None if ruling.status is Status.REVERTED and behind else result
 

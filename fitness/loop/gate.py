@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from fitness.core import events
 from fitness.core.candidate import Candidate, candidate_key
-from fitness.core.errors import BrokenEnvironment
+from fitness.core.composite import Fitness
+from fitness.core.errors import BrokenEnvironment, UnusableReading
 from fitness.core.goal import HeldOut
 from fitness.core.held_out import usable_held_out
 from fitness.core.intervals import held_out_gain
@@ -45,9 +46,22 @@ class Gate:
             session.record(events.HeldOutChecked(number=number, key=key, passed=passed))
         return self.failing(candidate)
 
+    def can_score(self, definition: Fitness) -> bool:
+        """Whether the baseline's held-out readings hold what `definition` needs."""
+        state = self._session.state
+        credits = dict.fromkeys(definition.checks, 1.0)
+        try:
+            for reading in usable_held_out(state, candidate_key(state.epoch.baseline.candidate)):
+                definition(reading.metrics | credits)
+        except UnusableReading:
+            return False
+        return True
+
     def measure_baseline(self) -> Steps[None]:
-        problem = yield from self.measure(self._session.state.epoch.baseline.candidate)
-        if problem:
+        state = self._session.state
+        problem = yield from self.measure(state.epoch.baseline.candidate)
+        # If a trial's instrument may be the cause, it is for the verdict to say, without output.
+        if problem and not state.calibrated_by_a_trial:
             raise BrokenEnvironment(f"The held-out measurement of the baseline failed: {problem}")
 
     def measure(self, candidate: Candidate, readings: int = 1) -> Steps[str]:
@@ -58,15 +72,16 @@ class Gate:
             return ""
         seeds = [(session.state.started.seed + 7919 * (i + 1)) % 2**31 for i in range(readings)]
         jobs = [session.job("held_out", candidate, seed) for seed in seeds[have:]]
-        results = yield from session.perform(jobs, "held_out")
+        results = yield from session.insist(jobs, "held_out")
         problems = (f"{problem_of(r)}\n{output_of(r)}".strip() for r in results if problem_of(r))
         return next(problems, "")
 
     def gain(self) -> Steps[Gain | None]:
-        """The best candidate's held-out gain, or `None` if it cannot be measured there."""
+        """What the metrics gained on the held-out data, or `None` if they cannot be read there."""
         session, epoch = self._session, self._session.state.epoch
         trials = (epoch.baseline, epoch.incumbent)
-        yield from self.measure(epoch.incumbent.candidate)
+        for trial in reversed(trials):
+            yield from self.measure(trial.candidate)
         if session.referee.score_noise and epoch.incumbent.number:
             left = session.budget().readings_left(0)
             wanted = (
@@ -77,9 +92,9 @@ class Gate:
         before, after = (usable_held_out(session.state, candidate_key(t.candidate)) for t in trials)
         if not before or not after:
             return None
-        # Visible checks have no held-out twin, so they count as they did on the visible side.
-        for trial, readings in zip(trials, (before, after), strict=True):
-            credits = {name: trial.metrics[name] for name in session.fitness.checks}
+        # Visible checks have no held-out twin, so they are held level.
+        credits = {name: epoch.incumbent.metrics[name] for name in session.fitness.checks}
+        for readings in (before, after):
             readings[:] = [replace(r, metrics=r.metrics | credits) for r in readings]
         fitness = session.state.judged_by.relative_to(mean_metrics(before))
         return held_out_gain(fitness, before, after, session.referee.score_noise)

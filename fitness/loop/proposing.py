@@ -35,8 +35,8 @@ def make_brief(session: Session, number: int, recalled: Sequence[Trial]) -> Brie
     return Brief(
         number=number,
         fitness=state.fitness,
-        incumbent=epoch.incumbent,
-        baseline=epoch.baseline,
+        incumbent=epoch.incumbent.detached(),
+        baseline=epoch.baseline.detached(),
         history=tuple(state.trials),
         running=running,
         recalled=recalled,

@@ -7,6 +7,7 @@ from fitness.core.errors import UnusableReading
 from fitness.core.trial import Status
 from fitness.loop.attempt import Attempt
 from fitness.loop.calibration import REOPENING_READINGS, Calibrator
+from fitness.loop.gate import Gate
 from fitness.loop.session import problem_of, standing_of
 from fitness.loop.steps import Steps
 
@@ -21,6 +22,9 @@ def try_definition(attempt: Attempt, definition: Fitness) -> events.Decided:
         standing = standing_of(anchored, epoch.incumbent.metrics)
     except UnusableReading as error:
         return attempt.decided(Status.REJECTED, f"the new definition cannot be scored: {error}")
+    if not Gate(session).can_score(anchored):
+        reason = "the new definition cannot be scored on the held-out data"
+        return attempt.decided(Status.REJECTED, reason)
     if not _affordable(attempt, 0):
         return attempt.decided(Status.INCONCLUSIVE, _TOO_COSTLY)
     return attempt.decided(
@@ -52,7 +56,7 @@ def try_instrument(attempt: Attempt) -> Steps[events.Decided]:
     )
     if status is Status.KEPT and state.epoch.incumbent.number:
         job = session.job("measure", start, seed, checks={})
-        result = yield from session.read(job, "probe", attempt.number)
+        [result] = yield from session.insist([job], "probe", attempt.number)
         if problem_of(result):
             return attempt.unusable(result, "it cannot read the baseline: ")
     tried, kept = calibrator.score(attempt.candidate), status is Status.KEPT

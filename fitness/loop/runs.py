@@ -47,6 +47,7 @@ def open_journal(
     start = recordable(plan.start)
     if plan.name != encodable(plan.name):
         raise ConfigError(f"name is {plan.name!r}, which is not valid text. Give another name.")
+    _require_room_for_the_start(plan.stop or Stop(), goal)
     numbers = store.numbers(plan.name) if store else []
     number = numbers[-1] + 1 if numbers else 1
     if store and numbers and plan.which != "new":
@@ -73,6 +74,16 @@ def open_journal(
         rules=_rules(plan, goal, workspace),
     )
     return Journal.create(store.run_folder(plan.name, number) / LEDGER if store else None, started)
+
+
+def _require_room_for_the_start(stop: Stop, goal: Goal) -> None:
+    has_held_out = bool(goal.held_out and goal.held_out.measure)
+    needed = 1 + has_held_out + (goal.calibration or Calibration()).round_size
+    if stop.evaluations is not None and stop.evaluations < needed:
+        raise ConfigError(
+            f"stop.evaluations is {stop.evaluations}, but the baseline with its references and "
+            f"held-out data takes {needed} before any trial. Raise it."
+        )
 
 
 def _continues(state: RunState, plan: Plan) -> bool:

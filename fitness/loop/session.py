@@ -22,6 +22,8 @@ from fitness.loop.steps import Steps
 
 _FIRST_TIMEOUT = 3600.0
 _SHORTEST_TIMEOUT = 60.0
+_RETRIES = 2
+_QUICK_SECONDS = 10.0
 
 
 class _Tally:
@@ -126,6 +128,27 @@ class Session:
     def read(self, job: Job, purpose: events.Purpose, trial: int | None = None) -> Steps[Result]:
         [result] = yield from self.perform([job], purpose, trial)
         return result
+
+    def insist(
+        self, jobs: Sequence[Job], purpose: events.Purpose, trial: int | None = None
+    ) -> Steps[list[Result]]:
+        """`perform`, where a failure by chance would cost far more than another reading."""
+        results = yield from self.perform(jobs, purpose, trial)
+        for position, job in enumerate(jobs):
+            for retry in range(1, _RETRIES + 1):
+                if (
+                    not self._may_be_chance(job, results[position])
+                    or self.readings_left(trial) == 0
+                ):
+                    break
+                again = replace(job, seed=job.seed ^ retry)
+                results[position] = yield from self.read(again, purpose, trial)
+        return results
+
+    def _may_be_chance(self, job: Job, result: Result) -> bool:
+        # At the start of a run, a person is waiting to hear what is wrong.
+        longest = job.timeout if self.state.steps else min(job.timeout, _QUICK_SECONDS)
+        return bool(problem_of(result)) and (not result.reading or result.reading.seconds < longest)
 
     def standing(self, key: str, metrics: Mapping[str, float] | None = None) -> events.Standing:
         """How the candidate reads: by default, over all its readings."""

@@ -84,12 +84,14 @@ def _pass_floor_without_additions(
 
 def _other_reason_to_keep(attempt: Attempt, rival: Trial, ruling: Ruling) -> Steps[str]:
     """Progress that the score does not show. The held-out checks run here, when they matter."""
+    if rival.feasible and not ruling.feasible and ruling.status is not Status.KEPT:
+        return ""
     session, gate = attempt.session, Gate(attempt.session)
     floor = attempt.first.floor if attempt.first else session.state.floor
     repaired = [name for name in red(session.state.floor) if name not in red(floor)]
     failing = gate.failing(rival.candidate)
     level = all(ruling.challenger[n] >= ruling.incumbent[n] for n in session.fitness.checks)
-    could_fix = bool(failing) and level and (ruling.feasible or not rival.feasible)
+    could_fix = bool(failing) and level
     if repaired or could_fix or ruling.status is Status.KEPT or session.state.check_only:
         still_failing = yield from gate.check(attempt.number, attempt.candidate)
         if could_fix and len(still_failing) < len(failing):

@@ -78,7 +78,8 @@ class LiveView:
         trial, scene = state.trial(event.number), self._scene
         if not screen.animated or state.check_only or trial.status in (Status.KEPT, Status.PENDING):
             screen.write(trials.line_parts(state, trial, event.checks))
-        if self._animate and not screen.animated and state.elapsed >= scene.next_totals:
+        due = state.epoch.opened and state.elapsed >= scene.next_totals
+        if self._animate and not screen.animated and due:
             scene.next_totals = state.elapsed + _SECONDS_BETWEEN_TOTALS
             totals = [f"best {pace.best_text(state)}", f"instrument {state.instrument.value:.0f}"]
             screen.write(

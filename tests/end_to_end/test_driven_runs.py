@@ -101,3 +101,10 @@ def test_with_no_signal_nothing_starts_and_the_hook_does_not_block(tmp_path):
     for command in ("start", "optimize", "check"):
         assert "no external signal" in project.run(command, code=2).stderr
     project.run("check", "--hook", code=1)
+
+
+def test_try_reports_the_trial_that_check_just_made_of_the_same_tree(project):
+    edit(project, "4")
+    project.run("check", code=1)
+    trial = project.json("try", "return four", code=0)
+    assert (trial["number"], trial["status"]) == (1, "kept")

@@ -117,3 +117,20 @@ def test_credit_is_per_known_test(result, expected):
 )
 def test_the_suspected_way_of_gaming(line, way):
     assert suspect(f"+++ b/code.py\n+{line}\n", []).startswith(way)
+
+
+def test_a_fixed_visible_check_does_not_hide_an_overfitted_metric():
+    def verdict(unseen):
+        goal = Goal(read_x, POINTS, checks={"ok": lambda c: c["ok"]}, held_out=HeldOut(unseen))
+        start = {"x": 10, "ok": False}
+        return run_script({"x": 30, "ok": True}, goal=goal, start=start, new=True).verdict
+
+    assert verdict(lambda _: {"x": 10}) == "NOT_MET"
+    assert verdict(read_x) == "IMPROVED"
+
+
+def test_the_reasons_that_agents_read_hold_no_held_out_figure():
+    goal = Goal(read_x, POINTS, held_out=HeldOut(lambda c: {"x": c["x"] * 0.37}))
+    finished = run_script(30, goal=goal).state.finished
+    assert (finished.verdict, finished.held_out_gain.estimate) == ("NOT_MET", pytest.approx(7.4))
+    assert "7.4" not in " ".join(finished.reasons)

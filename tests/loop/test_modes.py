@@ -9,6 +9,7 @@ from fitness import (
     ConfigError,
     Fitness,
     Goal,
+    HeldOut,
     Metric,
     Proposal,
     Reference,
@@ -186,3 +187,27 @@ def test_a_supervised_run_pauses_at_each_keep_and_resumes():
     gates = []
     run = run_script(5, 20, 30, goal=goal, supervisor=gates.append)
     assert ([t.number for t in gates], run.verdict) == ([3], "IMPROVED")
+
+
+def test_a_definition_must_be_able_to_score_the_held_out_readings():
+    goal = Goal(lambda c: {"x": c["x"], "y": 1}, POINTS, mode="open", held_out=HeldOut(read_x))
+    wider = Fitness({**POINTS.metrics, "y": Metric(worst=0, best=1)})
+    run = run_script(Proposal({"x": 10}, fitness=wider), 20, goal=goal)
+    assert (statuses(run), run.verdict) == (["rejected", "kept"], "IMPROVED")
+
+
+def test_an_instrument_that_cannot_read_the_held_out_data_is_not_met():
+    def unseen(candidate):
+        assert candidate["scale"] == 2, "secret output"
+        return read_x(candidate)
+
+    goal = Goal(
+        lambda c: {"x": c["x"] * c["scale"]},
+        POINTS,
+        mode="split",
+        authority=Authority(instrument=["scale"]),
+        calibration=Calibration([Reference({"x": 5}, {"x": 5})]),
+        held_out=HeldOut(unseen),
+    )
+    run = run_script({"scale": 1}, 20, goal=goal, start={"x": 10, "scale": 2})
+    assert (statuses(run), run.verdict) == (["kept", "kept"], "NOT_MET")

@@ -60,6 +60,7 @@ def test_an_instrument_that_changed_unseen_starts_an_epoch(scale, interrupted):
     scale.factor = 2
     run = run_script(*STEPS, goal=Goal(scale, POINTS), name="toy")
     assert [t.epoch for t in run.trials] == [0, 0, 1, 1, 1]
+    assert [run.memory.is_stale(t) for t in run.trials] == [True, True, False, False, False]
     assert (run.trials[2].delta, run.baseline.score, run.gain.estimate) == pytest.approx(
         (20, 20, 60)
     )

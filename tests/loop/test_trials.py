@@ -3,11 +3,14 @@ from toy_goals import POINTS, QUIET, open_loop, read_x, run_script, statuses
 
 from fitness import (
     BrokenEnvironment,
+    Calibration,
     ConfigError,
     Fitness,
     Goal,
+    HeldOut,
     Metric,
     Proposal,
+    Reference,
     Stop,
     load,
     optimize,
@@ -192,3 +195,54 @@ def test_a_loop_is_driven_by_hand_and_keeps_its_stated_budget():
 def test_a_goal_needs_an_external_signal():
     with pytest.raises(ConfigError, match="no external signal"):
         Goal()
+
+
+def test_repairing_the_floor_does_not_excuse_breaking_a_hard_limit():
+    limited = Fitness({"x": Metric(worst=0, best=100, at_most=50)})
+    goal = Goal(read_x, limited, floor={"large": lambda c: c["x"] > 20})
+    assert statuses(run_script(90, 30, goal=goal)) == ["reverted", "kept"]
+
+
+def test_editing_a_candidate_that_was_handed_out_leaves_the_record_alone():
+    loop = open_loop(start={"x": 10, "layers": [1]})
+    candidate = loop.best.candidate
+    for x in (20, 30):
+        candidate["x"] = x
+        candidate["layers"].append(x)
+        candidate = loop.attempt(candidate).candidate
+    candidate["x"] = loop.brief.incumbent.candidate["x"] = loop.brief.baseline.candidate["x"] = 0
+    assert [trial.candidate["x"] for trial in loop.run.trials] == [20, 30]
+    loop.brief.history[-1].candidate["x"] = 0
+    run = loop.finish()
+    assert (statuses(run), run.gain.estimate) == (["kept", "kept"], 20)
+    assert run.baseline.candidate == {"x": 10, "layers": [1]}
+
+
+def test_a_budget_that_cannot_read_the_start_is_refused():
+    goal = Goal(read_x, POINTS, held_out=HeldOut(read_x))
+    with pytest.raises(ConfigError, match="evaluations is 1"):
+        run_script(20, goal=goal, stop=Stop(evaluations=1))
+    assert run_script(20, goal=goal, stop=Stop(evaluations=2)).evaluations == 2
+
+
+def test_a_missing_start_is_named_as_the_cause():
+    with pytest.raises(BrokenEnvironment, match="start="):
+        optimize(Goal(read_x, POINTS), lambda _: None, **QUIET)
+
+
+@pytest.mark.parametrize(
+    ("build", "key"),
+    [
+        (lambda: Calibration([{"overlay": {}, "expect": {"x": 1}}]), "references"),
+        (lambda: Calibration(measure=read_x, fitness=POINTS.metrics), "fitness"),
+        (lambda: Reference("references/bad", {"x": 1}), "overlay"),
+        (lambda: Reference({"x": 1}, [0, 1]), "expect"),
+        (lambda: HeldOut(checks=[read_x]), "checks"),
+        (lambda: Goal(read_x, POINTS, held_out=read_x), "held_out"),
+        (lambda: Goal(read_x, POINTS, authority={"frozen": ["x"]}), "authority"),
+        (lambda: Goal(read_x, POINTS, calibration=[Reference({}, {"x": 1})]), "calibration"),
+    ],
+)
+def test_a_part_of_the_wrong_type_is_named(build, key):
+    with pytest.raises(ConfigError, match=f"^{key} is"):
+        build()

@@ -1,0 +1,99 @@
+"""A reading that fails by chance costs a reading, never the run or what it has gained."""
+
+import itertools
+
+import pytest
+from toy_goals import POINTS, open_loop, read_x, run_script, statuses
+
+from fitness import Authority, BrokenEnvironment, Calibration, Goal, HeldOut, Reference, Stop
+
+REFERENCES = Calibration([Reference({"x": 0}, {"x": 0}), Reference({"x": 90}, {"x": 90})])
+
+
+class Flaky:
+    """Fails on one call. Its `bias` is the instrument, and misreads a known-bad reference."""
+
+    def __init__(self, failing_call):
+        self.failing_call, self.calls = failing_call, 0
+
+    def __call__(self, candidate):
+        self.calls += 1
+        if self.calls == self.failing_call:
+            raise OSError("connection reset")
+        return {"x": candidate["x"] or candidate.get("bias", 0)}
+
+
+@pytest.mark.parametrize("failing_call", range(1, 6))
+def test_the_start_survives_one_failure_anywhere(failing_call):
+    measure = Flaky(failing_call)
+    goal = Goal(measure, POINTS, calibration=REFERENCES, held_out=HeldOut(measure))
+    loop = open_loop(goal)
+    assert loop.run.instrument.evidence == 100
+    assert loop.stop_reason is None
+    loop.finish()
+
+
+def test_a_start_that_crashes_on_one_seed_is_read_on_another():
+    seeds = []
+
+    def measure(candidate, seed):
+        seeds.append(seed)
+        assert seed != seeds[0], "diverged"
+        return read_x(candidate)
+
+    assert run_script(20, goal=Goal(measure, POINTS)).verdict == "IMPROVED"
+
+
+def test_a_start_that_times_out_is_not_tried_again(tmp_path):
+    goal = Goal(f"echo >> '{tmp_path}/calls'; sleep 30", POINTS, timeout=0.5)
+    with pytest.raises(BrokenEnvironment, match="baseline cannot be read"):
+        open_loop(goal)
+    assert (tmp_path / "calls").read_text() == "\n"
+
+
+@pytest.mark.parametrize("later", range(1, 16))
+def test_a_new_epoch_keeps_the_gains_through_one_failure(later):
+    measure = Flaky(None)
+    calibration = Calibration(REFERENCES.references, threshold=0)
+    authority = Authority(instrument=["bias"])
+    goal = Goal(measure, POINTS, mode="split", authority=authority, calibration=calibration)
+    loop = open_loop(goal, {"x": 10, "bias": 5})
+    loop.attempt({"x": 50, "bias": 5})
+    measure.failing_call = measure.calls + later
+    loop.attempt({"x": 50, "bias": 0})
+    assert loop.finish().gain.estimate == 40
+
+
+def test_a_best_that_fails_every_fresh_reading_is_not_confirmed():
+    finishing = False
+
+    def measure(candidate):
+        assert not (finishing and candidate["x"] == 50), "diverged"
+        return read_x(candidate)
+
+    loop = open_loop(Goal(measure, POINTS, target=50))
+    loop.attempt({"x": 50})
+    finishing = True
+    run = loop.finish()
+    assert run.verdict == "EXHAUSTED"
+    assert run.gain.low < 0
+    assert "diverged" in run.to_record()["reasons"][0]
+    assert "the budget" not in " ".join(run.state.finished.covers)
+
+
+def test_an_environment_that_breaks_before_the_confirmation_leaves_the_run_resumable():
+    calls, broken_from = itertools.count(), [float("inf")]
+
+    def measure(candidate):
+        assert next(calls) < broken_from[0], "no GPU"
+        return read_x(candidate)
+
+    def unplug(_trial):
+        broken_from[0] = 0
+
+    goal, stop = Goal(measure, POINTS), Stop(trials=1)
+    run = run_script(50, goal=goal, stop=stop, callbacks=[unplug])
+    assert (run.verdict, run.stop_reason) == (None, "broken")
+    broken_from[0] = float("inf")
+    run = run_script(50, goal=goal, stop=stop)
+    assert (run.number, statuses(run), run.verdict) == (1, ["kept"], "IMPROVED")
