@@ -17,10 +17,9 @@ from fitness.optimizers.surrogate import Modeller
 
 _DRAWS = 48
 # The bar sits a little under the best, which on a rugged task is partly luck.
-_LENIENCY = 0.15
-_GAIN_POWER = 1.1
+_LENIENCY = 0.1
 # Closer than this to a visited point, a rugged metric mostly repeats itself.
-_NOVELTY_DISTANCE = 0.25
+_NOVELTY_DISTANCE = 0.2
 _FAILURE_AVERSION = 3.0
 # People draw ranges around what they expect to work, so edges wait until there is evidence.
 _EDGE_AVERSION = 0.6
@@ -62,7 +61,7 @@ class Acquisition:
         normals, weights = _normals(len(self._models))
         drawn = self._draw(features, normals, -np.expm1(-distances / _NOVELTY_DISTANCE**2))
         gains = self._gains(drawn)
-        expected = np.maximum(gains, 0) ** _GAIN_POWER @ weights
+        expected = np.maximum(gains, 0) @ weights
         # Where no draw gains anything, the nearest miss still shows the way.
         promise: Array = np.where(expected > 0, np.log(expected + 1e-300), gains.max(axis=1) - 700)
         if self._success:

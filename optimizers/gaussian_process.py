@@ -25,16 +25,16 @@ class Prior(NamedTuple):
 
 
 # These were tuned on benchmarks/search, without the problems that it sets aside.
-_SHARPNESS = Prior(2.3, 1.0)
+_SHARPNESS = Prior(2.0, 1.0)
 _TREND = Prior(0.8, 1.6)
-_CURVE = Prior(-1.0, 1.6)
-_JOINT = Prior(-0.3, 1.6)
+_CURVE = Prior(-1.9, 1.6)
+_JOINT = Prior(-0.5, 1.6)
 _NUGGET = Prior(-6.0, 2.0)
-_RELEVANCE_WIDTH = 1.6
+_RELEVANCE_WIDTH = 1.4
 _ADDITIVE_WIDTH = 0.4
-_CHOICE_DISTANCE = 0.6
-_CHOICE_TREND = 1.2
-_FITTING_STEPS = 15
+_CHOICE_DISTANCE = 0.7
+_CHOICE_TREND = 1.6
+_FITTING_STEPS = 10
 
 LEAST_NUGGET = 1e-6
 

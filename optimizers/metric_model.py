@@ -18,13 +18,13 @@ from fitness.optimizers.search_space import Array
 # How far under the best reading the "tail" scale puts its limit, in gaps from median to best.
 _TAIL_ROOM = 0.7
 # Readings gather where results are good, so unvisited places are this many deviations worse.
-_PESSIMISM = 0.8
+_PESSIMISM = 1.3
 # The least deviation, as a share of the way from the best reading to the metric's `best`.
 _LEAST_SPREAD = 0.1
 # The log odds for the scale that the user declared, and against "tail", which bounds the metric.
 _DECLARED_ODDS = 2.0
 _TAIL_ODDS = -1.0
-_JITTER = 0.65
+_JITTER = 0.5
 
 
 class Warp:
