@@ -28,6 +28,7 @@ import optuna
 import psutil
 
 from fitness import Fitness, Goal, Metric, Stop, optimize
+from fitness.core.brief import Brief
 from fitness.optimizers import Search
 
 SPACE = {name: optuna.distributions.FloatDistribution(0, 1) for name in "abc"}
@@ -99,20 +100,31 @@ def peer(trials: int, seconds: float, busy: bool) -> dict[str, float]:
 
 
 def growth() -> dict[str, float]:
-    clock: list[float] = []
-    run = run_ours(10_000, Evaluator(), callbacks=[lambda _: clock.append(time.perf_counter())])
+    ticks: list[tuple[float, float]] = []
+    callbacks = [lambda _: ticks.append((time.perf_counter(), time.process_time()))]
+    run = run_ours(10_000, Evaluator(), callbacks=callbacks)
+    clock, cpu = zip(*ticks, strict=True)
     ended = time.perf_counter()
     megabytes = [p.memory_info().rss / 1e6 for p in (psutil.Process(), *family()[1:])]
+    brief = Brief(
+        number=10_001,
+        fitness=QUALITY,
+        incumbent=run.best,
+        baseline=run.baseline,
+        history=run.trials,
+    )
     began = time.process_time()
-    summary = str(run.memory)
-    assert summary
+    text = str(brief)
     return {
         "ms per trial at 1,000": (clock[999] - clock[499]) * 2,
         "ms per trial at 10,000": (clock[9999] - clock[9499]) * 2,
+        "CPU ms per trial at 1,000": (cpu[999] - cpu[499]) * 2,
+        "CPU ms per trial at 10,000": (cpu[9999] - cpu[9499]) * 2,
         "s from the last trial until MLflow has all": ended - clock[-1],
         "MB, own process": megabytes[0],
         "MB, courier": sum(megabytes[1:]),
-        "CPU s for the memory's summary": time.process_time() - began,
+        "CPU s for a brief": time.process_time() - began,
+        "KB of that brief": len(text.encode()) / 1000,
     }
 
 
@@ -144,15 +156,19 @@ def family() -> list[psutil.Process]:
     return [psutil.Process(), *psutil.Process().children(recursive=True)]
 
 
-def cpu_seconds() -> float:
-    return sum(sum(process.cpu_times()[:2]) for process in family())
+def cpu_seconds() -> list[float]:
+    return [sum(process.cpu_times()[:2]) for process in family()]
 
 
-def per_trial(began: float, cpu: float, evaluator: Evaluator, trials: int) -> dict[str, float]:
-    computed = evaluator.spent if evaluator.busy else 0.0
+def per_trial(
+    began: float, cpu: list[float], evaluator: Evaluator, trials: int
+) -> dict[str, float]:
+    own, *others = cpu_seconds()
+    own -= cpu[0] + (evaluator.spent if evaluator.busy else 0.0)
     return {
         "ms per trial": 1000 * (time.perf_counter() - began - evaluator.spent) / trials,
-        "CPU ms per trial, all processes": 1000 * (cpu_seconds() - cpu - computed) / trials,
+        "CPU ms per trial, own process": 1000 * own / trials,
+        "CPU ms per trial, all processes": 1000 * (own + sum(others)) / trials,
     }
 
 

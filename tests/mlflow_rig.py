@@ -26,7 +26,8 @@ def eventually(condition, seconds=60):
 
 def has_ended(process):
     with suppress(psutil.NoSuchProcess):
-        return process.status() == psutil.STATUS_ZOMBIE
+        # Its files stay open, and locked, until its last thread is gone.
+        return process.status() == psutil.STATUS_ZOMBIE and process.num_threads() == 1
     return True
 
 
@@ -75,6 +76,7 @@ class FaultyLine:
             if not struck and all(marker in request for marker in markers):
                 struck.append(request)
                 return kind
+            return None
 
         self.fault = fault
         return struck

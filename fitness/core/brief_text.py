@@ -34,7 +34,8 @@ def render_brief(brief: Brief) -> str:
     title = f"# Trial {brief.number}" + (f" of {code(brief.name, 80)}" if brief.name else "")
     notes = [f"- {one_line(note, 1000)}" for note in reversed(brief.notes)]
     pieces: list[Piece] = [
-        Lines(f"{title}\n\n## Your task", [*_task(brief), *scope_lines(brief), *_RULES], 4000),
+        Lines(f"{title}\n\n## Your task", [*_task(brief), *scope_lines(brief)], 4000),
+        Lines("### Rules", _RULES, 2000),
         Lines("## Notes from the person in charge\n\nFollow these. Latest first.", notes, 2500),
         Passage("## Goal", _binding_parts_first(brief.description), 3500),
         Lines("## Where things stand", _standing(brief), 1200),

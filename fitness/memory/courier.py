@@ -11,17 +11,19 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from typing import IO, Any, Literal, TypeAlias
+from typing import IO, Any
 
 import psutil
 
-Outcome: TypeAlias = Literal["done", "died", "stalled"]
+from fitness.memory.messenger import Messenger
 
-_BUSY_CPU_SECONDS = 0.03
+CRASHED = "its client crashed"
+
+_BUSY_CPU_SECONDS = 0.015
+"""What a few answered requests cost, and far more than waiting does."""
 _idle: list["Courier"] = []
 """At most one, kept so that the next run need not wait for MLflow to be imported."""
 
@@ -62,21 +64,23 @@ class Courier:
             while unsent:
                 unsent = unsent[self._process.stdin.write(unsent) :]
 
-    def wait(self, patience: float, on_reply: Callable[[dict[str, str]], None]) -> Outcome:
-        """Wait for as long as it works, and give up once it has idled for `patience` seconds."""
-        outcome: Outcome = "stalled"
+    def wait(self, messenger: Messenger) -> bool:
+        """Wait for as long as it works, and give up once it idles. False if it has died."""
+        outcome = "stalled"
         try:
-            outcome = self._outcome(patience, on_reply)
-            return outcome
+            outcome = self._outcome(messenger)
         finally:
             if outcome == "done" and not _idle:
                 _idle.append(self)
             else:
                 self.end()
+        if outcome == "stalled":
+            messenger.fail("it does not answer")
+        return outcome != "died"
 
-    def _outcome(self, patience: float, on_reply: Callable[[dict[str, str]], None]) -> Outcome:
+    def _outcome(self, messenger: Messenger) -> str:
         spent, since = self._cpu_seconds(), time.monotonic()
-        while time.monotonic() - since < patience:
+        while time.monotonic() - since < messenger.patience:
             try:
                 reply = self.replies.get(timeout=0.1)
             except Empty:
@@ -84,8 +88,8 @@ class Courier:
                     spent, since = now, time.monotonic()
                 continue
             if "outcome" in reply:
-                return "done" if reply["outcome"] == "done" else "died"
-            on_reply(reply)
+                return reply["outcome"]
+            messenger.hear(reply)
         return "stalled"
 
     def _cpu_seconds(self) -> float:
@@ -96,14 +100,17 @@ class Courier:
         return times.user + times.system
 
 
-def run_job(
-    job: str, uri: str, patience: float, on_reply: Callable[[dict[str, str]], None], **details: Any
-) -> Outcome:
+def run_job(job: str, messenger: Messenger, **details: Any) -> None:
     """Do a job and wait for it. One that dies, as an idle courier does in time, is done again."""
-    outcome = Courier.start(job, uri, **details).wait(patience, on_reply)
-    if outcome == "died":
-        outcome = Courier.start(job, uri, **details).wait(patience, on_reply)
-    return outcome
+    for _ in range(2):
+        try:
+            courier = Courier.start(job, messenger.uri, **details)
+        except OSError as error:
+            messenger.fail(str(error))
+            return
+        if courier.wait(messenger):
+            return
+    messenger.fail(CRASHED)
 
 
 def _take_idle() -> Courier | None:

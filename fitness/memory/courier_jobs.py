@@ -40,24 +40,21 @@ def do_job(job: dict[str, Any], reply: Reply, told_to_finish: Callable[[float], 
 class _Errand:
     def __init__(self, store: Store, uri: str, reply: Reply) -> None:
         self._store, self._uri, self._reply = store, uri, reply
-        self._tracker = Tracker(store, uri, notice=lambda text: reply(notice=text))
+        self._tracker = Tracker(store, uri, reply)
         self._replica: Replica | None = None
-        self._failed_slowly = False
 
     def attempt(self, work: Callable[[], None]) -> bool:
-        """Whether `work` succeeded. A quick failure, such as a lost race, gets a second chance."""
+        """Whether `work` succeeded. Any failure but a timeout gets a second chance."""
         for chances_left in (1, 0):
-            began = time.monotonic()
             try:
                 work()
-                self._failed_slowly = False
                 return True
             except Exception as error:  # Drivers and plugins raise what they like.
                 # What arrived is unknown, so the next attempt starts by looking.
-                self._replica = None
-                self._failed_slowly = time.monotonic() - began > _POLL_SECONDS
-                if self._failed_slowly or not chances_left:
-                    self._reply(failure=self._cause(error))
+                self._tracker, self._replica = Tracker(self._store, self._uri, self._reply), None
+                cause = _innermost(error)
+                if isinstance(cause, TimeoutError) or not chances_left:
+                    self._reply(failure=self._in_words(cause))
                     break
                 time.sleep(0.2)
         return False
@@ -72,8 +69,6 @@ class _Errand:
                     backlog_delivered = backlog_delivered or self.attempt(self.deliver_backlog)
                 else:
                     pause = min(2 * pause, _LONGEST_BACK_OFF)
-                    if self._failed_slowly and told_to_finish(0):
-                        return
                 if told_to_finish(pause):
                     break
             if self.attempt(partial(self._complete, folder, lock)):
@@ -93,7 +88,7 @@ class _Errand:
                 receipt.sign(version)
 
     def prepare_view(self, name: str) -> None:
-        self._reply(experiment=self._tracker.experiment(name).experiment_id)
+        self._tracker.experiment(name)
 
     def fetch(self, name: str, known: list[str], folder: Path) -> None:
         self._tracker.fetch_memories(name, known, folder)
@@ -114,12 +109,16 @@ class _Errand:
         self._replica = self._replica or Replica(self._tracker, folder)
         return self._replica
 
-    def _cause(self, error: BaseException) -> str:
-        """The innermost error, which is the one that says what happened."""
-        while inner := error.__cause__ or (not error.__suppress_context__ and error.__context__):
-            error = inner
+    def _in_words(self, error: BaseException) -> str:
         text = getattr(error, "strerror", None) or str(error) or type(error).__name__
         return one_line(mask_secrets(text.replace(self._uri, public_uri(self._uri))), 300)
+
+
+def _innermost(error: BaseException) -> BaseException:
+    """The error that says what happened, under those of the libraries that passed it on."""
+    while inner := error.__cause__ or (not error.__suppress_context__ and error.__context__):
+        error = inner
+    return error
 
 
 def _lock(folder: Path) -> FileLock:

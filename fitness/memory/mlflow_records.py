@@ -14,7 +14,7 @@ from fitness.core.held_out import rates_by_trial
 from fitness.core.markdown import code, fenced
 from fitness.core.memory_text import describe_deltas, signed
 from fitness.core.patterns import failure_pattern
-from fitness.core.state import RunState, Step
+from fitness.core.state import RunState
 from fitness.core.stopping import StopReason
 from fitness.core.trial import Status, Trial
 from fitness.core.values import clip, format_number, one_line
@@ -84,16 +84,19 @@ def _points(values: Mapping[str, float | None], at: float, step: int = 0) -> lis
     ]
 
 
-def step_points(step: Step, trials_decided: int) -> list[Point]:
-    instrument = step.instrument
+def step_points(state: RunState) -> list[Point]:
+    """Where the run stands at its latest step."""
+    step = state.steps[-1]
+    instrument, metrics = step.instrument, step.best.metrics
+    declared = {name: metrics[name] for name in state.fitness.metrics if name in metrics}
     values = {
         "best/score": step.best.score,
-        **keyed("best/", step.best.metrics, reserved="score"),
+        **keyed("best/", declared, reserved="score"),
         "instrument/score": instrument.value,
         "instrument/evidence": instrument.evidence,
         "instrument/reliability": instrument.reliability,
     }
-    return _points(values, step.at, trials_decided)
+    return _points(values, step.at, len(state.trials))
 
 
 def trial_points(trial: Trial, at: float) -> list[Point]:

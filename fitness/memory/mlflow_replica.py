@@ -13,7 +13,7 @@ from fitness.core.memory import Memory
 from fitness.core.state import RunState
 from fitness.memory import mlflow_records as records
 from fitness.memory.ledger import LedgerReader
-from fitness.memory.mlflow_bulk import insert_children
+from fitness.memory.mlflow_bulk import insert_children, insert_points
 from fitness.memory.mlflow_records import ChildRecord, Point, milliseconds
 from fitness.memory.mlflow_store import MEMORY_VERSION, Tracker
 from fitness.memory.recollection import MEMORY_FILE, encode_memory, recollect, scrubbed
@@ -59,19 +59,19 @@ class Replica:
         """Send everything, for a run that nobody is working on."""
         state, client = self._state, self._tracker.client
         self._catch_up()
-        self._send_memory()
-        summary = Memory(state.trials, (), state.baseline).markdown()
-        client.log_text(self._id, scrubbed(summary), "memory.md")
-        link = self._send_reports()
-        closing = records.closing_points(state)
-        self._tracker.log(self._id, closing, records.parent_params(state))
-        self._set_tags(records.parent_tags(state, link))
+        self._tracker.log(self._id, records.closing_points(state), records.parent_params(state))
+        self._set_tags(records.parent_tags(state, None))
         if not self._tracker.database:
             self._delete_strays()
         if (status := records.parent_status(state)) == "RUNNING":
             client.update_run(self._id, status)
         else:
             client.set_terminated(self._id, status, milliseconds(state.at))
+        # Files come last, since their store can be out of reach when the server is not.
+        self._send_memory()
+        summary = Memory(state.trials, (), state.baseline).markdown()
+        client.log_text(self._id, scrubbed(summary), "memory.md")
+        self._set_tags(records.parent_tags(state, self._send_reports()))
 
     def _parents(self) -> list[Run]:
         return self._search(f"tags.`{records.RUN}` = '{self._state.started.run}'")
@@ -113,7 +113,7 @@ class Replica:
             if self._reader.lines == before:
                 return
             if points:
-                self._tracker.log(self._id, points)
+                self._send_points(points)
             if changed:
                 self._send_children(changed)
             if points or changed:
@@ -131,13 +131,22 @@ class Replica:
                 self._decided_at[event.number] = event.at
             if self._reader.lines <= self._arrived:
                 continue
-            for step in state.steps[steps:]:
-                points += records.step_points(step, len(state.trials))
+            if len(state.steps) > steps:
+                points += records.step_points(state)
             if isinstance(event, events.Decided):
                 points += records.trial_points(state.trial(event.number), event.at)
             if isinstance(event, events.Decided | events.Learned):
                 changed[event.number] = None
         return points, list(changed)
+
+    def _send_points(self, points: list[Point]) -> None:
+        # MLflow keeps a table of each metric's latest value, which the client updates.
+        ordered = sorted(points, key=lambda point: (point.step, point.timestamp, point.value))
+        latest = set({point.key: point for point in ordered}.values())
+        earlier = [point for point in points if point not in latest]
+        database = self._tracker.database
+        inserted = database and earlier and insert_points(database, self._id, earlier)
+        self._tracker.log(self._id, latest if inserted else points)
 
     def _send_children(self, numbers: list[int]) -> None:
         known, children = self._children, [self._record(number) for number in numbers]

@@ -34,31 +34,32 @@ _blank_database: list[bytes] = []
 
 
 class Tracker:
-    def __init__(self, store: Store, uri: str, *, notice: Callable[[str], None]) -> None:
-        self._store, self._uri, self._notice = store, uri, notice
+    def __init__(self, store: Store, uri: str, reply: Callable[..., None]) -> None:
+        self._store, self._uri, self._reply = store, uri, reply
         self.database = sqlite_path(uri)
 
     @cached_property
     def client(self) -> MlflowClient:
-        if self.database and not self.database.exists():
+        if self.database and _is_missing(self.database):
             self._create_database(self.database)
         return MlflowClient(self._uri)
 
     def experiment(self, name: str) -> Experiment:
-        """The goal's experiment, ready for runs and for the UI."""
+        """The goal's experiment, ready for runs and for the UI. Finding it ends any outage."""
         client, tags = self.client, {_VIEW_TAG: view_state()}
         found = client.get_experiment_by_name(name)
         if found is None:
             tags["mlflow.experimentKind"] = "custom_model_development"
-            return client.get_experiment(client.create_experiment(name, self._artifacts(), tags))
+            found = client.get_experiment(client.create_experiment(name, self._artifacts(), tags))
         if found.lifecycle_stage == "deleted":
             client.restore_experiment(found.experiment_id)
-            self._notice(
-                f"The MLflow experiment {name!r} had been deleted, which blocks its name, so it "
-                "was restored. Give the goal another name to start from nothing."
+            self._reply(
+                notice=f"The MLflow experiment {name!r} had been deleted, which blocks its name, "
+                "so it was restored. Give the goal another name to start from nothing."
             )
-        if found.tags.get(_VIEW_TAG) != tags[_VIEW_TAG]:
+        if _VIEW_TAG not in found.tags:
             client.set_experiment_tag(found.experiment_id, _VIEW_TAG, tags[_VIEW_TAG])
+        self._reply(experiment=found.experiment_id)
         return found
 
     def search(self, experiment_id: str, condition: str) -> Iterator[Run]:
@@ -81,13 +82,13 @@ class Tracker:
         self.client.log_batch(
             run_id,
             [Metric(*point) for point in points],
-            [Param(*item) for item in (params or {}).items()],  # type: ignore[no-untyped-call]
-            [RunTag(*item) for item in (tags or {}).items()],  # type: ignore[no-untyped-call]
+            [Param(*item) for item in (params or {}).items()],
+            [RunTag(*item) for item in (tags or {}).items()],
         )
 
     def fetch_memories(self, name: str, known: Sequence[str], folder: Path) -> None:
         """Make `folder` hold the memory of each of the latest runs of `name` not in `known`."""
-        if self.database and not self.database.exists():
+        if self.database and _is_missing(self.database):
             return
         found = self.client.get_experiment_by_name(name)
         active = found and found.lifecycle_stage == "active"
@@ -106,9 +107,9 @@ class Tracker:
         run_id = parent.info.run_id
         sizes = {file.path: file.file_size or 0 for file in self.client.list_artifacts(run_id)}
         if sizes.get(MEMORY_FILE, MOST_BYTES + 1) > MOST_BYTES:
-            self._notice(
-                "Some earlier runs in MLflow cannot be recalled, since their memory.jsonl is "
-                "missing or too large. Check that this machine can read the artifact store."
+            self._reply(
+                notice="Some earlier runs in MLflow cannot be recalled, since their memory.jsonl "
+                "is missing or too large. Check that this machine can read their artifacts."
             )
             return
         destination.parent.mkdir(parents=True, exist_ok=True)
@@ -127,7 +128,7 @@ class Tracker:
         path.parent.mkdir(parents=True, exist_ok=True)
         draft = path.with_name(f".{path.name}.draft")
         with FileLock(path.with_name(f".{path.name}.lock")):
-            if path.exists():
+            if not _is_missing(path):
                 return
             if self._uri == embedded_uri(self._store):
                 self._void_receipts()
@@ -142,6 +143,11 @@ class Tracker:
         for folder in run_folders(self._store):
             if (receipt := Receipt(self._store, folder, self._uri)).path.exists():
                 receipt.expect()
+
+
+def _is_missing(database: Path) -> bool:
+    # Connecting to a database that was deleted leaves an empty file.
+    return not database.exists() or not database.stat().st_size
 
 
 def _blank(draft: Path) -> bytes:

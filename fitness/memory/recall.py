@@ -16,7 +16,6 @@ from fitness.memory.tracking import embedded_uri
 
 MOST_RECALLED = 5_000
 """Older runs are left out once this many trials have been gathered."""
-_PATIENCE_SECONDS = 3.0
 
 Warn = Callable[[str], None]
 
@@ -44,11 +43,7 @@ def _fetch(store: Store, name: str, uri: str, warn: Warn) -> None:
     messenger = messenger_of(store, name, uri, warn)
     known = [started.run for started in _starts(store, name).values() if started]
     where = {"store": str(store.root), "name": name, "folder": str(_cache(store, name))}
-    try:
-        outcome = run_job("recall", uri, _PATIENCE_SECONDS, messenger.hear, known=known, **where)
-        messenger.conclude(outcome)
-    except OSError as error:
-        messenger.fail(error.strerror or str(error))
+    run_job("recall", messenger, known=known, **where)
 
 
 def _gather(store: Store, name: str, before: int, fetched: list[Path], warn: Warn) -> list[Trial]:

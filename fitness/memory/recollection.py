@@ -65,7 +65,7 @@ def scrubbed(value: T) -> T:
     """`value` without secrets, or characters that a database refuses."""
     clean: Any = value
     if type(value) is str:
-        clean = mask_secrets(value).replace("\0", " ").encode(errors="replace").decode()
+        clean = mask_secrets(clean).replace("\0", " ").encode(errors="replace").decode()
     elif isinstance(value, Trial):
         clean = Trial(*(scrubbed(getattr(value, name)) for name in _FIELDS))
     elif isinstance(value, dict):

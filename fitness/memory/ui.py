@@ -12,7 +12,8 @@ from urllib.parse import urlencode
 
 from fitness.core.errors import BrokenEnvironment, ConfigError
 from fitness.memory.courier import run_job
-from fitness.memory.mirror import PATIENCE_SECONDS, Messenger, sync
+from fitness.memory.messenger import Messenger
+from fitness.memory.mirror import sync
 from fitness.memory.store import Store
 from fitness.memory.tracking import VIEW, Receipt, embedded_uri, public_uri, tracking_uri
 from fitness.system.process import failure_reason, run_process
@@ -68,17 +69,16 @@ def _prepare(store: Store, name: str, uri: str, warn: Callable[[str], None]) -> 
         for number in store.numbers(name):
             if not (receipt := Receipt(store, store.run_folder(name, number), uri)).path.exists():
                 receipt.expect()
-    replies: list[dict[str, str]] = []
-    run_job("view", uri, 2 * PATIENCE_SECONDS, replies.append, store=str(store.root), name=name)
-    found = {key: value for reply in replies for key, value in reply.items()}
-    if "experiment" not in found:
+    messenger = Messenger(uri, warn)
+    messenger.has_warned = True  # Here an outage is an error.
+    run_job("view", messenger, store=str(store.root), name=name)
+    if messenger.failure:
         is_ours = uri == embedded_uri(store)
         remedy = "Delete it, and it is rebuilt from the ledgers." if is_ours else "Check the URI."
-        cause = found.get("failure", "it does not answer")
+        cause = messenger.failure
         raise BrokenEnvironment(f"MLflow at {public_uri(uri)} is unavailable ({cause}). {remedy}")
-    Messenger(uri, warn).hear(found)
     sync(store, warn)
-    return found["experiment"]
+    return messenger.experiment
 
 
 def _free_port(wanted: int | None) -> int:

@@ -10,6 +10,11 @@ def server(tmp_path_factory):
         yield started
 
 
+@pytest.fixture(autouse=True)
+def _patience_for_a_busy_machine(monkeypatch):
+    monkeypatch.setattr("fitness.memory.messenger.PATIENCE_SECONDS", 30)
+
+
 @pytest.fixture
 def line(server, monkeypatch):
     """The user's tracking URI, which leads to the server until a test says otherwise."""

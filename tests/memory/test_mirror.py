@@ -105,7 +105,9 @@ def test_rows_written_in_bulk_are_those_that_the_client_writes():
 
 
 def test_a_burst_of_trials_has_arrived_when_close_returns():
-    arrived(ScriptedRun().trials(1600).finish())
+    run = ScriptedRun().trials(1600).finish()
+    parent, _ = arrived(run)
+    assert parent.data.metrics["trial/score"] == run.state.trials[-1].score
 
 
 def test_resuming_adds_to_the_same_parent_even_after_the_end():
@@ -147,6 +149,13 @@ def test_a_deleted_database_is_rebuilt_and_a_deleted_store_starts_clean():
     ScriptedRun().trials(1).finish()
     with closing(sqlite3.connect(".fitness/mlflow.db")) as database:
         assert database.execute("SELECT count(*) FROM runs").fetchone() == (2,)
+
+
+def test_a_database_deleted_during_the_run_is_rebuilt():
+    run = ScriptedRun().trials(2)
+    eventually(lambda: list(Path(".fitness/mlartifacts").rglob("memory.jsonl")))
+    Path(".fitness/mlflow.db").unlink()
+    arrived(run.trials(2).finish())
 
 
 def test_a_deleted_experiment_is_restored_with_one_notice():

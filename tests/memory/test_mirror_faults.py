@@ -2,7 +2,7 @@ import pytest
 from mlflow_rig import assert_exactly_once, eventually, free_port, mirrored
 from scripted_ledger import ScriptedRun
 
-from fitness.memory import mirror
+from fitness.memory import messenger
 from fitness.memory.mirror import sync
 
 
@@ -28,14 +28,14 @@ def test_down_at_the_start(server, monkeypatch, name):
 
 @pytest.mark.parametrize("fault", ["drop", "hang"])
 def test_a_server_that_fails_midway(server, line, name, fault, monkeypatch):
-    monkeypatch.setattr(mirror, "PATIENCE_SECONDS", 1.5)
+    monkeypatch.setattr(messenger, "PATIENCE_SECONDS", 1.5)
     run = ScriptedRun(name=name).trials(2)
     eventually(lambda: mirrored(server.uri, run.state)[1])
     line.fault = lambda request: fault
     run.trials(3).finish()
     assert len(run.warnings) == 1
     assert len(mirrored(server.uri, run.state)[1]) < 5
-    monkeypatch.setattr(mirror, "PATIENCE_SECONDS", 30)
+    monkeypatch.setattr(messenger, "PATIENCE_SECONDS", 30)
     line.fault = lambda request: None
     sync(run.store, pytest.fail)
     assert_exactly_once(server.uri, run.state)

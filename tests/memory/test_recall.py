@@ -6,8 +6,7 @@ from scripted_ledger import ScriptedRun
 
 from fitness.core import events
 from fitness.core.trial import Status, Trial
-from fitness.memory import recall as recalling
-from fitness.memory import recollection
+from fitness.memory import messenger, recollection
 from fitness.memory.imported import add_imported
 from fitness.memory.recall import recall, recalled_for
 from fitness.memory.store import Store
@@ -61,7 +60,7 @@ def test_a_run_that_never_ended_is_recalled_too(server, line, name):
 
 @pytest.mark.parametrize("fault", ["drop", "hang"])
 def test_an_outage_costs_one_warning_for_recall_and_mirror_together(line, name, fault, monkeypatch):
-    monkeypatch.setattr(recalling, "_PATIENCE_SECONDS", 1.0)
+    monkeypatch.setattr(messenger, "PATIENCE_SECONDS", 1.0)
     local = ScriptedRun("s", name, mirrored=False).trials(1).finish()
     line.fault = lambda request: fault
     run = ScriptedRun("s", name, opens=False)
