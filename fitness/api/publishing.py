@@ -22,12 +22,15 @@ class Publisher:
 
     def __init__(self, journal: Journal, workspace: FileWorkspace, warn: Callable[[str], None]):
         self._journal, self._workspace, self._warn = journal, workspace, warn
+        self._has_looked = False
 
     def notify(self, event: events.AnyEvent, state: RunState) -> None:
         kept = isinstance(event, events.Decided) and event.status is Status.KEPT
         final = isinstance(event, events.Finished)
-        if not (final or kept or isinstance(event, events.Opened | events.Resumed)):
+        # A kill may have left the branch behind, so a session's first event publishes too.
+        if self._has_looked and not (final or kept or isinstance(event, events.Opened)):
             return
+        self._has_looked = True
         commits = _commits(state)
         if commits and final:
             commits[-1] = replace(commits[-1], texts=self._remembered(state))

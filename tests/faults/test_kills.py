@@ -7,6 +7,9 @@ from collections import Counter
 import pytest
 from fault_rig import ENDLESS, FULL, NAME, SETUPS, Night, moment
 from mlflow_rig import assert_exactly_once, client_of
+from toy_goals import QUIET
+
+from fitness import Project
 
 ROUNDS = [*SETUPS, *SETUPS, *["cli agent", "cli agent workers"] * 2] if FULL else ["cli agent"]
 _MIDDLE = ("resume", "proposal", "decision", "decision", "keep", "keep")
@@ -62,3 +65,19 @@ def test_kills(tmp_path, seed, setup, record_property):
     assert sorted(branches) == sorted(state.branch for state in states if state.branch)
     for fact, count in struck.items():
         record_property(fact, count)
+
+
+def test_a_branch_that_a_kill_left_behind_catches_up_on_resume(tmp_path):
+    night, branches = Night(tmp_path / "p"), []
+
+    def die_before_the_commit(trial):
+        night.git("branch", "-D", f"fitness/{NAME}")
+        raise KeyboardInterrupt
+
+    def look(trial):
+        branches.append(night.git("log", "-1", "--format=%s", f"fitness/{NAME}"))
+
+    night.write({"agent.sh": "echo ACTION: step; echo $((12 - FITNESS_TRIAL)) > value"})
+    for callback in (die_before_the_commit, look):
+        Project(night.folder).optimize(trials=2, callbacks=[callback], **QUIET)
+    assert branches == ["[S:0→10] points: step\n"]
