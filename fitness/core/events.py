@@ -95,6 +95,8 @@ class Opened(Event, kw_only=True):
     baseline: Standing
     incumbent: Standing
     incumbent_number: int
+    added_checks: dict[str, Any] = {}
+    """The incumbent's regression checks, which stay even if it is the baseline that goes on."""
     instrument: InstrumentScore
     floor: dict[str, CheckResult] = {}
     checks: dict[str, CheckResult] = {}

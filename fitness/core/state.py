@@ -244,6 +244,8 @@ class RunState:
         baseline = restated(epoch.baseline, event.baseline)
         epoch.baseline = replace(baseline, feedback=event.feedback, **ruler)
         incumbent = epoch.incumbent if event.incumbent_number else epoch.baseline
+        guarded = incumbent.candidate | decode_candidate(event.added_checks)
+        incumbent = replace(incumbent, candidate=guarded)
         epoch.incumbent = replace(restated(incumbent, event.incumbent), **ruler)
         for trial in (epoch.baseline, epoch.incumbent):
             epoch.settled[candidate_key(trial.candidate)] = trial.number

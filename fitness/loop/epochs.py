@@ -1,7 +1,10 @@
 """Opens an epoch: the instrument is scored, and baseline and incumbent are read under it."""
 
+from typing import Any
+
 from fitness.core import events
-from fitness.core.candidate import Candidate, candidate_key
+from fitness.core.authority import Tier
+from fitness.core.candidate import Candidate, candidate_key, changed_names, encode_candidate
 from fitness.core.checks import red
 from fitness.core.errors import BrokenEnvironment
 from fitness.core.keep_rule import Read, Ruling
@@ -46,8 +49,8 @@ def open_epoch(session: Session) -> Steps[None]:
     yield from gate.measure_baseline()
     evidence = yield from Calibrator(session).assess(start)
     number, leader, result = 0, start, first
-    if len(candidates) > 1 and (defended := (yield from _defend(session, first, take))):
-        number, leader, result = epoch.incumbent.number, epoch.incumbent.candidate, defended
+    if len(candidates) > 1:
+        number, leader, result = yield from _choose_leader(session, first, take)
     yield from learn_noise(lambda: session.referee, base, take, session.readings_left)
     yield from gate.check(0, start)
     yield from gate.check(number, leader)
@@ -65,6 +68,7 @@ def open_epoch(session: Session) -> Steps[None]:
         baseline=standing(start),
         incumbent=standing(leader),
         incumbent_number=number,
+        added_checks=encode_candidate(session.goal.authority.part(leader, Tier.ADD_ONLY)),
         instrument=session.instrument_score(evidence),
         floor=result.floor,
         checks=result.checks,
@@ -76,26 +80,55 @@ def open_epoch(session: Session) -> Steps[None]:
     session.record(opened)
 
 
-def _defend(session: Session, first: Result, take: Take) -> Steps[Result | None]:
-    """The incumbent's result under the new ruler, unless the baseline now does better."""
-    epoch = session.state.epoch
-    candidate = epoch.incumbent.candidate
-    ours, base = candidate_key(candidate), candidate_key(epoch.baseline.candidate)
+def _choose_leader(
+    session: Session, first: Result, take: Take
+) -> Steps[tuple[int, dict[str, Any], Result]]:
+    """Which of incumbent and baseline goes on under the new ruler: number, candidate and result."""
+    incumbent, start = session.state.epoch.incumbent, session.state.epoch.baseline.candidate
+    result = yield from _read_beside(session, incumbent.candidate, first)
+    if not problem_of(result) and (yield from _holds_its_place(session, first, result, take)):
+        return incumbent.number, incumbent.candidate, result
+    guarded = start | session.goal.authority.part(incumbent.candidate, Tier.ADD_ONLY)
+    if not changed_names(start, guarded):
+        return 0, start, first
+    # Regression checks are never removed, so the baseline must pass them to come back.
+    again = yield from _read_beside(session, guarded, first)
+    if not problem_of(result) and (problem_of(again) or _redder(again, result)):
+        return incumbent.number, incumbent.candidate, result
+    return (0, start, first) if problem_of(again) else (0, guarded, again)
+
+
+def _read_beside(session: Session, candidate: Candidate, first: Result) -> Steps[Result]:
     seed = first.reading.seed if first.reading else 0
     job = session.job("measure", candidate, seed, floor=first.floor, checks=first.checks)
     [result] = yield from session.insist([job], "compare")
-    if problem_of(result) or len(red(result.floor)) > len(red(first.floor)):
-        return None
-    if len(red(result.floor)) < len(red(first.floor)):
-        return result
+    return result
+
+
+def _redder(one: Result, other: Result) -> bool:
+    return len(red(one.floor)) > len(red(other.floor))
+
+
+def _holds_its_place(session: Session, first: Result, result: Result, take: Take) -> Steps[bool]:
+    """Whether the incumbent, which read as `result`, does no worse than the baseline."""
+    if _redder(result, first) or _redder(first, result):
+        return _redder(first, result)
+    incumbent, start = session.state.epoch.incumbent, session.state.epoch.baseline.candidate
+    ours, base = candidate_key(incumbent.candidate), candidate_key(start)
     yield from learn_noise(lambda: session.referee, base, take, session.readings_left)
     ruling = yield from contest(
         lambda: session.referee, ours, base, take, lambda: (session.readings_left(), None)
     )
     if not isinstance(ruling, Ruling):
-        return result  # It has been read, and failed repeats do not show the baseline to be better.
+        return True  # It has been read, and failed repeats do not show the baseline to be better.
     behind = session.fitness(ruling.challenger).rank < session.fitness(ruling.incumbent).rank
-    return None if ruling.status is Status.REVERTED and behind else result
+    if ruling.status is not Status.REVERTED or not behind:
+        return True
+    gate = Gate(session)
+    failing = yield from gate.check(0, start)
+    if not failing or not gate.may_decide(ruling, session.referee.feasible(base)):
+        return False
+    return len((yield from gate.check(incumbent.number, incumbent.candidate))) < len(failing)
 
 
 def reread_incumbent(session: Session) -> Steps[None]:

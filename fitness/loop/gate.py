@@ -9,8 +9,10 @@ from fitness.core.errors import BrokenEnvironment, UnusableReading
 from fitness.core.goal import HeldOut
 from fitness.core.held_out import usable_held_out
 from fitness.core.intervals import held_out_gain
+from fitness.core.keep_rule import Ruling
 from fitness.core.reading import CheckResult, mean_metrics
 from fitness.core.verdict import Gain
+from fitness.loop.apparatus import Job, Result
 from fitness.loop.session import Session, output_of, problem_of
 from fitness.loop.steps import Steps
 from fitness.system.secrets import mask_secrets
@@ -36,11 +38,17 @@ class Gate:
         hints = (self.held_out.hint(name) or _NO_HINT for name in self.failing(candidate))
         return list(dict.fromkeys(map(mask_secrets, hints)))
 
+    def may_decide(self, ruling: Ruling, rival_feasible: bool) -> bool:
+        """Whether passing more held-out checks would make up for the challenger's score."""
+        checks = self._session.fitness.checks
+        level = all(ruling.challenger[name] >= ruling.incumbent[name] for name in checks)
+        return level and (ruling.feasible or not rival_feasible)
+
     def check(self, number: int, candidate: Candidate) -> Steps[list[str]]:
         """Run the held-out checks, unless that has been done, and name the failing ones."""
         session, key = self._session, candidate_key(candidate)
         if self.held_out.checks and key not in session.state.held_out_checks:
-            result = yield from session.read(session.job("held_out_checks", candidate), "held_out")
+            result = yield from self._run(session.job("held_out_checks", candidate))
             unrun = CheckResult(passed=False)
             passed = {n: result.checks.get(n, unrun).passed for n in self.held_out.checks}
             session.record(events.HeldOutChecked(number=number, key=key, passed=passed))
@@ -106,5 +114,10 @@ class Gate:
         goal = session.goal.description or session.state.name
         text = f"# Goal\n\n{goal}\n\n# Final diff\n\n{diff}"
         job = session.job("judge", session.state.epoch.incumbent.candidate, text=text)
-        result = yield from session.read(job, "held_out")
+        result = yield from self._run(job)
         return result.checks.get("judge") or CheckResult(False, result.trouble)
+
+    def _run(self, job: Job) -> Steps[Result]:
+        """A job that could not start says nothing of the candidate, so it gets a second try."""
+        result = yield from self._session.read(job, "held_out")
+        return (yield from self._session.read(job, "held_out")) if result.trouble else result

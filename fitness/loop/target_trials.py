@@ -90,8 +90,7 @@ def _other_reason_to_keep(attempt: Attempt, rival: Trial, ruling: Ruling) -> Ste
     floor = attempt.first.floor if attempt.first else session.state.floor
     repaired = [name for name in red(session.state.floor) if name not in red(floor)]
     failing = gate.failing(rival.candidate)
-    level = all(ruling.challenger[n] >= ruling.incumbent[n] for n in session.fitness.checks)
-    could_fix = bool(failing) and level
+    could_fix = bool(failing) and gate.may_decide(ruling, bool(rival.feasible))
     if repaired or could_fix or ruling.status is Status.KEPT or session.state.check_only:
         still_failing = yield from gate.check(attempt.number, attempt.candidate)
         if could_fix and len(still_failing) < len(failing):

@@ -97,3 +97,16 @@ def test_an_environment_that_breaks_before_the_confirmation_leaves_the_run_resum
     broken_from[0] = float("inf")
     run = run_script(50, goal=goal, stop=stop)
     assert (run.number, statuses(run), run.verdict) == (1, ["kept"], "IMPROVED")
+
+
+@pytest.mark.parametrize("later", range(1, 9))
+def test_one_failed_preflight_is_no_veto(later):
+    calls, failing_call = itertools.count(), [None]
+    held_out = HeldOut(checks={"any": lambda _: True}, judge=lambda _: True)
+    goal = Goal(
+        read_x, POINTS, held_out=held_out, preflight=lambda _: next(calls) != failing_call[0]
+    )
+    loop = open_loop(goal)
+    failing_call[0] = next(calls) + 1 + later
+    loop.attempt({"x": 20})
+    assert loop.finish().verdict == "IMPROVED"
