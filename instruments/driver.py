@@ -1,53 +1,118 @@
 """Sends the requests of a frozen corpus through the product's own surface."""
 
 import signal
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+import time
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from fitness.core.candidate import digest
+from fitness.core.composite import Fitness
 from fitness.core.errors import UnusableReading
-from fitness.core.limits import MAX_CASES
-from fitness.core.protocols import Site
+from fitness.core.limits import MAX_CASES, MAX_FEEDBACK_CHARS
+from fitness.core.protocols import Completed, Site
+from fitness.core.reading import Reading, mean_metrics
+from fitness.core.values import clip
+from fitness.instruments.command import CommandInstrument
+from fitness.instruments.placeholders import command_inputs, fill_placeholders
 from fitness.system.process import failure_reason
 from fitness.system.untrusted_files import lies_within
 
 
-@dataclass(frozen=True)
-class Driven:
-    requests: int
-    failures: list[str]
-    """The product may fail on some requests: the measure command sees what that left undone."""
+class DrivenInstrument(CommandInstrument):
+    """Each file of `corpus` goes to a fresh `drive` process, and `command` reads what it left."""
+
+    def __init__(self, command: str, drive: str, corpus: str, reset: str | None = None) -> None:
+        super().__init__(command)
+        self.drive, self.corpus, self.reset = drive, corpus, reset
+
+    def fingerprint(self) -> str:
+        return digest([self.command, self.drive, self.corpus])
+
+    def read(self, site: Site, seed: int, fitness: Fitness, timeout: float | None) -> Reading:
+        requests = _Requests(self, site, seed, timeout)
+        try:
+            reading = self._read_requests(requests, fitness)
+        except UnusableReading as problem:
+            return Reading(seed, error=str(problem))
+        except OSError as error:
+            return Reading(seed, error=f"the corpus {self.corpus!r} cannot be driven: {error}")
+        feedback = "\n".join([*requests.failures, reading.feedback])
+        return replace(reading, feedback=clip(feedback, MAX_FEEDBACK_CHARS))
+
+    def _read_requests(self, requests: "_Requests", fitness: Fitness) -> Reading:
+        site, seed = requests.site, requests.seed
+        names = _request_names(site.folder / self.corpus, self.corpus)
+
+        def measure() -> Reading:
+            return self.read_with(site, seed, fitness, requests.time_left(), requests.env)
+
+        requests.send(names[0])
+        readings = [measure()]
+        # A command that reports cases of its own, or needs every effect, reads the corpus whole.
+        whole = bool(readings[0].cases or readings[0].error)
+        for name in names[1:]:
+            if self.reset and not whole and not (done := requests.run(self.reset)).ok:
+                raise UnusableReading(f"reset {failure_reason(done, None)}")
+            requests.send(name)
+            if not whole or name == names[-1]:
+                readings.append(measure())
+        if len(requests.failures) == len(names):
+            raise UnusableReading(f"drive failed on every request: {requests.failures[0]}")
+        if not (whole and readings[-1].cases):
+            return _as_cases(names, readings)
+        if (reported := len(readings[-1].cases)) < len(names):
+            raise UnusableReading(f"{reported} cases came from {len(names)} requests")
+        return readings[-1]
 
 
-def drive_corpus(
-    site: Site,
-    command: str,
-    corpus: str,
-    responses: Path,
-    env: Mapping[str, str],
-    time_left: Callable[[], float | None],
-) -> Driven:
-    """Each file goes to a fresh process, whose output is saved by that name in `responses`."""
-    names = _request_names(site.folder / corpus, corpus)
-    failures = []
-    try:
-        for name in names:
-            request = (site.folder / corpus / name).read_bytes()
-            case_env = {**env, "FITNESS_CASE": name}
-            completed = site.run(command, env=case_env, stdin=request, timeout=time_left())
-            failure = f"the request {name!r} {failure_reason(completed, None)}"
-            if completed.timed_out:
-                raise UnusableReading(f"timed out while driving the request {name!r}")
-            if completed.returncode in (-signal.SIGTERM, -signal.SIGKILL):
-                raise UnusableReading(failure)  # the run is being stopped
-            if not completed.ok:
-                failures.append(failure)
-            _save(completed.stdout, responses / name, site.scratch)
-    except OSError as error:
-        raise UnusableReading(f"the corpus {corpus!r} cannot be driven: {error}") from None
-    if len(failures) == len(names):
-        raise UnusableReading(f"the drive command failed on every request: {failures[0]}")
-    return Driven(len(names), failures)
+class _Requests:
+    """The commands of one reading, under one deadline and with one temporary folder."""
+
+    def __init__(
+        self, instrument: DrivenInstrument, site: Site, seed: int, timeout: float | None
+    ) -> None:
+        self.site, self.seed, self._instrument = site, seed, instrument
+        self._deadline = None if timeout is None else time.monotonic() + timeout
+        self._parameters, self.env, folder = command_inputs(site)
+        self._responses = folder / "responses"
+        (folder / "tmp").mkdir()
+        self.env |= {"FITNESS_SEED": str(seed), "TMPDIR": str(folder / "tmp")}
+        self.env["FITNESS_RESPONSES"] = str(self._responses)
+        self.failures: list[str] = []
+        """The product may fail on some requests: the measure sees what that left undone."""
+
+    def time_left(self) -> float | None:
+        return None if self._deadline is None else self._deadline - time.monotonic()
+
+    def run(self, command: str, stdin: bytes = b"") -> Completed:
+        filled = fill_placeholders(command, self._parameters)
+        return self.site.run(filled, env=self.env, stdin=stdin, timeout=self.time_left())
+
+    def send(self, name: str) -> None:
+        self.env["FITNESS_CASE"] = name
+        request = (self.site.folder / self._instrument.corpus / name).read_bytes()
+        completed = self.run(self._instrument.drive, request)
+        failure = f"the request {name!r} {failure_reason(completed, None)}"
+        if completed.timed_out:
+            raise UnusableReading(f"timed out while driving the request {name!r}")
+        if completed.returncode in (-signal.SIGTERM, -signal.SIGKILL):
+            raise UnusableReading(failure)  # the run is being stopped
+        if not completed.ok:
+            self.failures.append(failure)
+        _save(completed.stdout, self._responses / name, self.site.scratch)
+
+
+def _as_cases(names: Sequence[str], readings: Sequence[Reading]) -> Reading:
+    by_name = dict(zip(names, readings, strict=False))
+    costs = [reading.cost for reading in readings if reading.cost is not None]
+    cost = sum(costs) if costs else None
+    for name, reading in by_name.items():
+        if reading.error:
+            return replace(reading, error=f"after the request {name!r}: {reading.error}", cost=cost)
+    feedback = "\n".join(f"{name}: {r.feedback}" for name, r in by_name.items() if r.feedback)
+    cases = {name: reading.metrics for name, reading in by_name.items()}
+    return Reading(readings[0].seed, mean_metrics(readings), feedback, cases, cost=cost)
 
 
 def _request_names(folder: Path, corpus: str) -> list[str]:

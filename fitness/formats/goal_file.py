@@ -12,7 +12,7 @@ from fitness.core.authority import Authority
 from fitness.core.candidate import Candidate
 from fitness.core.composite import Fitness
 from fitness.core.errors import ConfigError
-from fitness.core.goal import Action, Calibration, Goal, HeldOut, Reference
+from fitness.core.goal import Action, Calibration, Goal, HeldOut, Measure, Reference
 from fitness.core.metric import Metric
 from fitness.core.protocols import Workspace
 from fitness.core.stopping import Stop
@@ -20,7 +20,7 @@ from fitness.core.values import one_line, parse_duration, require_number
 from fitness.formats.goal_file_privacy import named_files, require_hidden
 from fitness.formats.goal_file_schema import Document, MetricTable, ReferenceTable
 from fitness.formats.goal_file_text import located, parse_toml, read_goal_text
-from fitness.instruments.command import CommandInstrument
+from fitness.instruments.driver import DrivenInstrument
 
 if TYPE_CHECKING:
     from optuna.distributions import BaseDistribution
@@ -80,20 +80,13 @@ class GoalFile:
     ) -> Goal:
         """`overlay` turns a reference's folder into files of a candidate."""
         document, measure = self.document, self.document.measure
-        if (measure.drive is None) != (measure.corpus is None):
-            raise ConfigError("measure: drive and corpus go together. Give both.")
-        if measure.corpus:
-            self._require_folder("measure.corpus", measure.corpus)
-        instrument = measure.command and CommandInstrument(
-            measure.command, drive=measure.drive, corpus=measure.corpus
-        )
         settings: dict[str, Any] = {"mode": document.mode, "operating": document.operating}
         if measure.timeout is not None:
             settings["timeout"] = parse_duration("measure.timeout", measure.timeout)
         if document.agent:
             parse_duration("agent.timeout", document.agent.timeout)
         return Goal(
-            instrument or None,
+            self._instrument(),
             _fitness("metrics", document.metrics, document.combine),
             target=document.target,
             floor=document.floor,
@@ -149,6 +142,15 @@ class GoalFile:
             }
         # Comments go too: one may well describe what is held out.
         return self.text if public == data else tomlkit.dumps(public)
+
+    def _instrument(self) -> Measure | None:
+        measure = self.document.measure
+        if (measure.drive is None) != (measure.corpus is None):
+            raise ConfigError("measure: drive and corpus go together. Give both.")
+        if not (measure.command and measure.drive and measure.corpus):
+            return measure.command
+        self._require_folder("measure.corpus", measure.corpus)
+        return DrivenInstrument(measure.command, measure.drive, measure.corpus, measure.reset)
 
     def _description(self) -> str:
         constraints = "".join(f"\n- {line}" for line in self.document.constraints)

@@ -43,6 +43,7 @@ def read(text, encoding="utf-8"):
         (GOAL + "[space.x]\nlow = 0\nhigh = 1\nstart = 0.5", "low = 0.0"),
         (GOAL + '[space.x]\nchoices = ["a"]\nstart = "b"', "space.x: start is 'b'"),
         (GOAL + '[[instrument.references]]\noverlay = "no"\nexpect = {f1 = 1}', "not a folder"),
+        (GOAL.replace("[measure]", '[measure]\ndrive = "cat"'), "go together"),
         (GOAL + "[[actions]]\nimpact = 1", "actions.1.name is missing"),
         ('mode = "splt"\n' + GOAL, "Did you mean 'split'"),
         ('mode = "split"\n' + GOAL, "no evidence"),

@@ -10,7 +10,8 @@ from measuring_once import declaring, read
 from fitness.core.candidate import File
 from fitness.core.errors import ConfigError, UnusableReading
 from fitness.instruments.adapt import as_instrument, describe
-from fitness.instruments.command import CommandInstrument, fill_placeholders
+from fitness.instruments.command import CommandInstrument
+from fitness.instruments.driver import DrivenInstrument, fill_placeholders
 from fitness.system.process import run_process
 
 
@@ -114,22 +115,28 @@ def corpus():
         Path("corpus", name).write_text(name)
 
 
-def driven(command, drive, **options):
-    return read(CommandInstrument(command, drive=drive, corpus="corpus"), **options)
+def driven(command, drive, reset=None, **options):
+    return read(DrivenInstrument(command, drive, "corpus", reset), **options)
 
 
-def test_each_request_goes_to_a_fresh_process_and_the_effects_are_measured(corpus):
-    drive = 'echo "$$ $FITNESS_CASE $(cat) $FITNESS_RESULT" >> $TMPDIR/effects; echo answer'
-    reading = driven("cp $TMPDIR/effects $FITNESS_RESPONSES/more/two .; wc -l < effects", drive)
-    first, second = map(str.split, Path("effects").read_text().splitlines())
-    assert (reading.metrics, first[1:], second[1:]) == ({"a": 2}, ["more/two"] * 2, ["one"] * 2)
-    assert first[0] != second[0]
-    assert Path("two").read_text() == "answer\n"
+def test_each_request_goes_to_a_fresh_process_and_its_effects_are_one_case(corpus):
+    drive = 'echo "$$ $FITNESS_RESULT" >> processes; cat >> $TMPDIR/effects; echo answer'
+    measure = "cp $FITNESS_RESPONSES/$FITNESS_CASE response; wc -c < $TMPDIR/effects"
+    reading = driven(measure, drive, reset="rm $TMPDIR/effects")
+    assert (reading.cases, reading.metrics) == ({"more/two": {"a": 8}, "one": {"a": 3}}, {"a": 5.5})
+    assert len(set(Path("processes").read_text().split())) == 2
+    assert Path("response").read_text() == "answer\n"
+
+
+def test_a_command_that_reports_its_own_cases_reads_the_effects_of_all_requests(corpus):
+    measure = """test $(wc -l < effects) = 2 && echo '{"cases": {"x": 1, "y": 2}}'"""
+    assert driven(measure, "echo >> effects", reset="rm effects").metrics == {"a": 1.5}
 
 
 def test_driver_failures(corpus):
     partly = driven("echo 1", "grep -q one")
     assert partly.error is None and "'more/two' exited with code 1" in partly.feedback
+    assert "'more/two'" in driven("test $FITNESS_CASE = one && echo 1", "true").error
     assert "every request" in driven("echo 1", "false").error
     assert "timed out" in driven("echo 1", "sleep 60", timeout=0.1).error
     assert "2 requests" in driven("""echo '{"cases": {"one": 1}}'""", "true").error
@@ -137,5 +144,3 @@ def test_driver_failures(corpus):
 
 def test_the_driver_needs_a_corpus():
     assert "has 0 files" in driven("echo 1", "true").error
-    with pytest.raises(ConfigError, match="drive but no corpus"):
-        CommandInstrument("true", drive="true")
