@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from enum import StrEnum
 from functools import cached_property
@@ -55,7 +55,7 @@ class Authority:
             object.__setattr__(self, tier.name, patterns)
 
     def tier(self, name: str, *, is_file: bool) -> Tier:
-        for tier, spec in self._specs:
+        for tier, spec in self._specs_outside if name.startswith("../") else self._specs:
             # A key such as "weights[0]" or "#1" means itself, whatever gitignore makes of it.
             if spec.match_file(name) or (not is_file and name in getattr(self, tier)):
                 return tier
@@ -84,14 +84,27 @@ class Authority:
 
     @cached_property
     def _specs(self) -> list[tuple[Tier, GitIgnoreSpec]]:
-        from pathspec import GitIgnoreSpec
+        return _compiled({tier: getattr(self, tier) for tier in Tier})
 
-        try:
-            return [
-                (t, GitIgnoreSpec.from_lines(getattr(self, t))) for t in Tier if getattr(self, t)
-            ]
-        except ValueError as error:
-            raise ConfigError(f"{error}. Write it as you would in a .gitignore file.") from None
+    @cached_property
+    def _specs_outside(self) -> list[tuple[Tier, GitIgnoreSpec]]:
+        """`*.py` must not open the enclosing repository: only a pattern with `../` does."""
+        closed = (Tier.HELD_OUT, Tier.FROZEN)
+        return _compiled(
+            {
+                tier: [p for p in getattr(self, tier) if tier in closed or "../" in p[:4]]
+                for tier in Tier
+            }
+        )
+
+
+def _compiled(patterns: Mapping[Tier, Sequence[str]]) -> list[tuple[Tier, GitIgnoreSpec]]:
+    from pathspec import GitIgnoreSpec
+
+    try:
+        return [(tier, GitIgnoreSpec.from_lines(own)) for tier, own in patterns.items() if own]
+    except ValueError as error:
+        raise ConfigError(f"{error}. Write it as you would in a .gitignore file.") from None
 
 
 @dataclass(frozen=True)
