@@ -1,6 +1,7 @@
 """A disk that fills up, and folders that vanish under a run."""
 
 import shutil
+import signal
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -90,7 +91,10 @@ def test_deleting_a_folder_under_a_run(tmp_path, what, setup, stage):
     doomed = night.store.root if what == "store" else night.folder
     with night.launch() as launch:
         assert launch.until(moment(night, stage))
+        # Half way through, the run would name whichever file it missed first.
+        launch.process.send_signal(signal.SIGSTOP)
         eventually(lambda: shutil.rmtree(doomed, ignore_errors=True) or not doomed.exists())
+        launch.process.send_signal(signal.SIGCONT)
         assert launch.wait(120) == 3
         assert "was deleted" in launch.output.splitlines()[-1], launch.output
     if what == "store":
