@@ -2,6 +2,7 @@
 
 import time
 import traceback
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -30,6 +31,7 @@ Supervisor = Callable[[Trial], None]
 
 _FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 30.0, 900.0
 _BACK_OFF_SECONDS = 0.25
+_EDITS_TOLERATED = 4
 
 
 class Engine:
@@ -41,6 +43,8 @@ class Engine:
         self._not_before = 0.0
         self._waits_in_a_row = 0
         self._next_number = 1
+        self._edits: Counter[int] = Counter()
+        """How often the ruler was edited, by the number of trials decided at the time."""
         session.width = scheduler.workers.width
 
     def prepare(self) -> None:
@@ -231,12 +235,21 @@ class Engine:
         session = self.session
         while (edited := session.ruler_was_edited()) or not session.state.epoch.opened:
             if edited:
-                reason, fingerprint = (
-                    "the measure or a frozen file was edited",
-                    session.fingerprint(),
-                )
-                session.record(events.RulerChanged(reason=reason, fingerprint=fingerprint))
+                self._record_edited_ruler()
             self.scheduler.run(open_epoch(session))
+
+    def _record_edited_ruler(self) -> None:
+        session = self.session
+        decided = len(session.state.trials)
+        self._edits[decided] += 1
+        if self._edits[decided] > _EDITS_TOLERATED:
+            raise BrokenEnvironment(
+                "The code that measures changes with every reading, so no two scores can be "
+                "compared. If the measure command writes a source file of its own, list that "
+                "file under [measure] artifacts."
+            )
+        reason = "the measure or a frozen file was edited"
+        session.record(events.RulerChanged(reason=reason, fingerprint=session.fingerprint()))
 
     def _free_number(self) -> int:
         taken = self.session.state.proposals

@@ -131,6 +131,18 @@ def test_editing_the_scorer_during_a_run_starts_an_epoch(project):
             )
 
 
+def test_a_measure_that_rewrites_its_own_code_is_stopped_with_the_remedy(project):
+    goal = GOAL.replace('"python evaluate.py', '"python generate.py {x} && python evaluate.py')
+    generate = "import sys\nopen('sett' + 'ings.py', 'w').write('X = ' + sys.argv[1])"
+    files = {"generate.py": generate, "evaluate.py": "import settings" + EVALUATE}
+    project.write(files | {"fitness.toml": goal})
+    assert "[measure] artifacts" in project.run("optimize", code=3).stderr
+    project.write(
+        {"fitness.toml": goal.replace("[measure]", '[measure]\nartifacts = ["settings.py"]')}
+    )
+    assert project.json("optimize", "--trials", 2)["trials"] == 2
+
+
 def test_an_unreadable_baseline_exits_3_with_the_commands_own_error(project):
     project.write({"evaluate.py": "import no_such_module"})
     for command in ("optimize", "score"):
