@@ -16,10 +16,10 @@ from fitness.optimizers.search_space import Array, SearchSpace
 from fitness.optimizers.surrogate import Modeller
 
 _DRAWS = 48
-# The bar sits a little under the best, which on a rugged task is partly luck.
-_LENIENCY = 0.1
 # Closer than this to a visited point, a rugged metric mostly repeats itself.
 _NOVELTY_DISTANCE = 0.2
+# A step shorter than this is seldom worth an evaluation, however sure its tiny gain.
+_LEAST_STEP = 0.01
 _FAILURE_AVERSION = 3.0
 # People draw ranges around what they expect to work, so edges wait until there is evidence.
 _EDGE_AVERSION = 0.6
@@ -51,7 +51,7 @@ class Acquisition:
         self.leaders = order[np.isfinite(scores.mean[order])]
         """The rows that have a score, best first."""
         own = self.leaders[self.leaders >= seen.borrowed]
-        self._set_bar(scores, own if len(own) else self.leaders, seen.running)
+        self._set_bar(scores, own[0] if len(own) else self.leaders[0], seen.running)
         nearby = [seen.points[self.leaders[:_MOST_NEIGHBOURS]], seen.running]
         self._visited = embedding(np.vstack(nearby)).place
 
@@ -64,6 +64,7 @@ class Acquisition:
         expected = np.maximum(gains, 0) @ weights
         # Where no draw gains anything, the nearest miss still shows the way.
         promise: Array = np.where(expected > 0, np.log(expected + 1e-300), gains.max(axis=1) - 700)
+        promise += np.log(1e-9 - np.expm1(-distances / _LEAST_STEP**2))
         if self._success:
             mean, deviation = self._success.predict(features)
             threshold = self._success.warp.forward(np.zeros(1))
@@ -77,10 +78,9 @@ class Acquisition:
         drawn = self._draw(self._embedding(points), np.zeros((len(self._models), 1)), 1.0)
         return Scores(*(column[:, 0] for column in drawn))
 
-    def _set_bar(self, scores: Scores, leaders: Array, running: Array) -> None:
-        self._violation = float(scores.violation[leaders[0]])
-        best, runner_up = merit(scores)[leaders[[0, min(len(leaders) // 2, 8)]]]
-        self._bar = best - _LENIENCY * max(best - runner_up, 0.0)
+    def _set_bar(self, scores: Scores, best: int, running: Array) -> None:
+        self._violation = float(scores.violation[best])
+        self._bar = merit(scores)[best]
         if len(running):
             # Trials under way are believed to turn out as predicted.
             believed = self.likely_scores(running)

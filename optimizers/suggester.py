@@ -16,8 +16,8 @@ from fitness.optimizers.search_space import Array, SearchSpace, point_key
 from fitness.optimizers.surrogate import Modeller
 
 _OPENING_READINGS = 3
-_RANDOM_POINTS, _LOCAL_POINTS, _REFINING_POINTS = 100, 200, 80
-_PARENTS = 6
+_RANDOM_POINTS, _LOCAL_POINTS, _REFINING_POINTS = 100, 200, 40
+_PARENTS, _ELITE = 6, 16
 _ROUNDS = 4
 _NARROWING = 0.65
 _SHORTEST_STEP, _LONGEST_STEP = 0.015, 0.5
@@ -79,10 +79,10 @@ class Suggester:
         pool = np.vstack([parents, self.space.sample(random, _RANDOM_POINTS), nearby])
         worth = promise(self.restrict(pool))
         for round_ in range(_ROUNDS):
-            elite = pool[np.argsort(-worth)[:_PARENTS]]
-            one, other = (_pick(elite, _REFINING_POINTS, random) for _ in range(2))
-            crossed = (random.random(one.shape) < 0.5) & (random.random((len(one), 1)) < 0.5)
-            children = self._mutate(np.where(crossed, other, one), _NARROWING**round_, random)
+            elite = pool[np.argsort(-worth)[:_ELITE]]
+            chosen = _pick(elite[:_PARENTS], _REFINING_POINTS, random)
+            mutants = self._mutate(chosen, _NARROWING**round_, random)
+            children = np.vstack([mutants, self._cross(elite, random)])
             pool = np.vstack([pool, children])
             worth = np.concatenate([worth, promise(self.restrict(children))])
         return pool[np.argsort(-worth)]
@@ -97,6 +97,14 @@ class Suggester:
         swapped = np.where(random.random((count, size)) < 0.5, space.sample(random, count), points)
         changed = np.where(space.categorical, swapped, points + steps)
         return space.snap(np.where(moved, changed, points))
+
+    def _cross(self, elite: Array, random: np.random.Generator) -> Array:
+        """Steps along the differences between good points, which follow a ridge or a limit."""
+        base = _pick(elite[:_PARENTS], _REFINING_POINTS, random)
+        one, other = (_pick(elite, _REFINING_POINTS, random) for _ in range(2))
+        stepped = base + random.normal(0, 0.8, (len(base), 1)) * (one - other)
+        mixed = np.where(random.random(base.shape) < 0.5, base, one)
+        return self.space.snap(np.where(self.space.categorical, mixed, stepped))
 
     def _first_new(
         self, pool: Array, taken: Container[bytes], like: Candidate
