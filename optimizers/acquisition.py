@@ -94,11 +94,14 @@ class Acquisition:
         return self._fitness.arrays(values)
 
     def _gains(self, drawn: Scores) -> Array:
+        violation: Array = drawn.violation
         if self._violation:
             reward = self._violation * (1 + drawn.value.clip(0, 100) / 100)
-            return np.where(drawn.violation > 0, -drawn.violation, reward) + self._violation
-        gains = merit(drawn) - self._bar
-        return np.where(drawn.violation > 0, np.minimum(gains, 0) - 100 * drawn.violation, gains)
+            gains: Array = np.where(violation > 0, -violation, reward) + self._violation
+        else:
+            gains = merit(drawn) - self._bar
+            gains = np.where(violation > 0, np.minimum(gains, 0) - 100 * violation, gains)
+        return gains
 
 
 @cache
