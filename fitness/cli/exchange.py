@@ -20,7 +20,7 @@ from fitness.cli.output import (
 from fitness.core.errors import ConfigError
 
 _NO_SIGNAL = """Found nothing here that tells better from worse: no command in a GOAL.md, \
-no program.md, no tests.
+no program.md, no tests, no evaluate.py that prints a well-known metric.
 Write a script that prints a number, such as `accuracy: 0.93`, and this as fitness.toml:
 
     [measure]
@@ -28,6 +28,12 @@ Write a script that prints a number, such as `accuracy: 0.93`, and this as fitne
 
     [metrics.accuracy]
     direction = "maximize"
+
+    [files]
+    editable = ["model.py"]
+
+    [agent]
+    preset = "claude"
 
 Or add tests and run `fitness init` again. `fitness demo` shows a whole example."""
 

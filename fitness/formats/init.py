@@ -11,6 +11,7 @@ from pathspec import GitIgnoreSpec
 from fitness.core.limits import MAX_GOAL_BYTES
 from fitness.core.values import one_line
 from fitness.formats.autoresearch import read_pi_session, read_program
+from fitness.formats.evaluation_script import read_evaluation_script
 from fitness.formats.goal_md import read_goal_md
 from fitness.formats.outline import read_outline
 from fitness.formats.plan import Plan
@@ -55,7 +56,7 @@ def draft_goal_file(folder: Path) -> Draft:
         read_goal_md(read_outline(text), project, plan)
         if not plan.command:
             plan.remarks = [f"{goal_md} has no command under a heading such as Fitness Function."]
-    for find_signal in (read_program, read_pi_session, find_checks):
+    for find_signal in (read_program, read_pi_session, find_checks, read_evaluation_script):
         if not plan.has_signal:
             find_signal(project, plan)
     if not plan.has_signal:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from contextlib import suppress
 from functools import cached_property
 from itertools import pairwise
@@ -41,6 +42,15 @@ class Project:
     @cached_property
     def sources(self) -> list[str]:
         return [path for path in self.paths if _SOURCE.search(path)]
+
+    @property
+    def python(self) -> str:
+        """The command that starts its interpreter."""
+        if self.has(".venv/bin/python"):
+            return ".venv/bin/python"
+        if self.has("uv.lock"):
+            return "uv run python"
+        return "python" if shutil.which("python") else "python3"
 
     def has(self, path: str) -> bool:
         return os.path.isfile(self.folder / path)

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -57,7 +56,7 @@ def _commands(project: Project) -> Iterator[tuple[str, str]]:
                 # A lone word names a tool as often as it gives a command.
                 yield from ((notes, span) for span in spans if " " in span or span == "pytest")
     if any(re.search(r"(?:^|/)(?:test_[^/]*|[^/]*_test)\.py$", path) for path in project.paths):
-        yield "its pytest tests", f"{_python(project)} -m pytest -q"
+        yield "its pytest tests", f"{project.python} -m pytest -q"
     yield from (("package.json", command) for command in _package_scripts(project))
     if project.has("Cargo.toml"):
         yield "Cargo.toml", "cargo test"
@@ -74,14 +73,6 @@ def _commands(project: Project) -> Iterator[tuple[str, str]]:
 def _unquoted(step: str) -> str:
     step = step.strip()
     return step[:-1] if step[-1:] in ('"', "'") and step.count(step[-1]) % 2 else step
-
-
-def _python(project: Project) -> str:
-    if project.has(".venv/bin/python"):
-        return ".venv/bin/python"
-    if project.has("uv.lock"):
-        return "uv run python"
-    return "python" if shutil.which("python") else "python3"
 
 
 def _package_scripts(project: Project) -> list[str]:

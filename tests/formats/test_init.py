@@ -358,3 +358,23 @@ def test_any_damaged_goal_md_gives_a_valid_goal_file(edits):
         read_goal_file(Path("fitness.toml"), result.text).authority.tier("a.py", is_file=True)
     else:
         assert result.remarks
+
+
+@pytest.mark.parametrize(
+    ("line", "metric", "direction"),
+    [
+        ('print(f"RMSE = {error:.4f}")', "RMSE", "minimize"),
+        ('print("accuracy:", hits / n)', "accuracy", "maximize"),
+        ('print(f"rows: {n}, val_loss: {loss}")', "val_loss", "minimize"),
+        ('print(json.dumps({"n": n, "latency_ms": ms}))', "latency_ms", "minimize"),
+    ],
+)
+def test_an_evaluation_script_is_a_signal_and_is_not_editable(line, metric, direction):
+    found = settings({"evaluate.py": f'print("loading: data")\n{line}', "model.py": ""})
+    assert found["measure"]["command"].endswith(" evaluate.py")
+    assert found["metrics"] == {metric: {"direction": direction}}
+    assert found["files"]["editable"] == ["model.py"]
+
+
+def test_a_script_that_names_no_known_metric_is_no_signal():
+    assert not draft({"evaluate.py": 'print("widgets:", 3)'}).has_signal
