@@ -48,7 +48,7 @@ class Metric:
         if self.worst is None and self.best is None:
             if self.weight and self.direction is None:
                 raise ConfigError(
-                    "it has a weight but no direction. Give worst and best, or "
+                    "the metric has a weight but no direction. Give worst and best, or "
                     'direction = "minimize" or "maximize", or weight = 0 for a limit only.'
                 )
             return

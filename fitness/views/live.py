@@ -228,7 +228,7 @@ class _Cell:
         if not state.check_only:
             blocks.append(progress_picture(state, height=220))
         if state.stop_reason:
-            blocks.append(Paragraph(Toned(_ending(state), "dim")))
+            blocks += [Paragraph(Toned(_ending(state), "dim")), outcome.total_failure(state)]
         else:
             recent = "\n".join(map(_plain, self._scene.recent(state)))
             blocks += [self._scene.facts(state), Code(recent)]

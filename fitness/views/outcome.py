@@ -9,7 +9,7 @@ from fitness.core.held_out import rates_by_trial
 from fitness.core.reading import CheckResult
 from fitness.core.score import Score
 from fitness.core.state import RunState
-from fitness.core.trial import Trial
+from fitness.core.trial import Status, Trial
 from fitness.core.values import clip, format_number, one_line
 from fitness.views import wording
 from fitness.views.document import (
@@ -27,6 +27,8 @@ from fitness.views.document import (
 
 _MOST_ROWS = 30
 _MOST_HELD_OUT_ROWS = 12
+# Points this low suggest anchors in another unit, which would drown out the other metrics.
+_OFF_THE_SCALE = -300
 _PROTECTIONS = {"none": "none (nothing ran in a sandbox)"}
 
 
@@ -37,7 +39,16 @@ def opening(state: RunState, live: bool = False) -> list[Block]:
         blocks.append(Bullets([one_line(reason, 400) for reason in finished.reasons]))
         if finished.suspicion:
             blocks.append(Paragraph(Toned(f"Suspected: {finished.suspicion}", "bad")))
-    return blocks
+    return [*blocks, total_failure(state)]
+
+
+def total_failure(state: RunState) -> Paragraph:
+    """A run in which no trial could be measured must not read as one whose ideas were no better."""
+    trials = state.trials
+    if not trials or any(trial.status is not Status.FAILED for trial in trials):
+        return Paragraph("")
+    text = f"Every trial failed. Trial {trials[-1].number}: {one_line(trials[-1].reason, 300)}"
+    return Paragraph(Toned(text, "bad"))
 
 
 def headline(state: RunState) -> str:
@@ -229,6 +240,8 @@ def remark(score: Score, name: str) -> Toned:
     text = score.remark(name)
     if text == "saturated":
         return Toned(text, "warn")
+    if name not in score.broken and score.components.get(name, 0) < _OFF_THE_SCALE:
+        return Toned("far past worst: check its anchors", "warn")
     return Toned(text, "bad" if name in score.broken else "dim")
 
 

@@ -10,7 +10,7 @@ from fitness.views import hindsight, outcome, trials, wording
 from fitness.views.as_html import as_notebook_html, as_page
 from fitness.views.as_markdown import as_markdown
 from fitness.views.document import Block, Code, Paragraph, Section, Table, Toned, Words
-from fitness.views.failures import what_failed
+from fitness.views.failures import recurring_failures, what_failed
 from fitness.views.svg import progress_picture
 
 # GitHub refuses a pull request's description past 65,536 characters.
@@ -38,6 +38,7 @@ def markdown_report(state: RunState, memory: Memory | None) -> str:
 def run_html(state: RunState) -> str:
     """A run as a notebook shows it."""
     blocks = [*outcome.opening(state), outcome.facts(state), *outcome.findings(state)]
+    blocks.append(recurring_failures(state, None))
     return as_notebook_html([*blocks, outcome.awaiting_review(state), outcome.sub_goals(state)])
 
 

@@ -9,6 +9,7 @@ import view_scenarios as runs
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
+from toy_goals import POINTS, run_script
 
 from fitness import Goal, Status, Stop, optimize
 from fitness.core.state import RunState
@@ -142,3 +143,17 @@ def test_every_view_can_be_drawn_after_every_event(tmp_path):
         state.apply(event)
     assert "the baseline has not been read yet" in banners[0]
     assert "not yet confirmed" in banners[-1]
+
+
+def test_a_notebook_says_why_when_every_trial_failed():
+    goal = Goal(lambda candidate: {"x": {10: 10, 20: 20}[candidate["x"]]}, POINTS)
+    text = Page(run_html(run_script(1, 2, goal=goal).state)).text
+    assert "Every trial failed. Trial 2: KeyError: 2" in text
+    text = Page(run_html(run_script(1, 2, 20, goal=goal).state)).text
+    assert "Every trial failed" not in text
+    assert "raises KeyError" in text
+
+
+def test_anchors_in_the_wrong_unit_are_pointed_out():
+    assert "check its anchors" in run_html(run_script(-4000, start={"x": -5000}).state)
+    assert "check its anchors" not in run_html(run_script(-40, start={"x": -50}).state)
