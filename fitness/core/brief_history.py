@@ -47,15 +47,17 @@ def scope_lines(brief: Brief) -> Iterator[str]:
         )
 
 
-def last_trial_pieces(brief: Brief) -> Iterator[Piece]:
+def last_trial_pieces(brief: Brief, quoted: str) -> Iterator[Piece]:
+    """`quoted` is the output of checks that the brief shows elsewhere. Feedback ends with it."""
     memory, best = brief.memory, brief.incumbent
     last = brief.history[-1] if brief.history else None
     if last:
         yield Lines(f"## The last trial, #{last.number}", _last_trial(memory, last), 2200)
         yield Quote("Its diff:", last.diff, 1800)
-        yield Quote("Its output:", last.feedback, 1800)
+        yield Quote("Its output:", last.feedback.removesuffix(quoted), 1800)
     if not last or last.feedback != best.feedback:
-        yield Quote("## Feedback on the best candidate", best.feedback, 900, most=3000)
+        feedback = best.feedback.removesuffix(quoted)
+        yield Quote("## Feedback on the best candidate", feedback, 900, most=3000)
 
 
 def history_pieces(brief: Brief) -> Iterator[Piece]:

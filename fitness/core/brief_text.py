@@ -9,6 +9,7 @@ from fitness.core.brief import Brief
 from fitness.core.brief_history import history_pieces, last_trial_pieces, scope_lines
 from fitness.core.brief_layout import Lines, Passage, Piece, Quote, lay_out
 from fitness.core.candidate import parameters
+from fitness.core.checks import red, red_output
 from fitness.core.limits import MAX_BRIEF_BYTES
 from fitness.core.markdown import code
 from fitness.core.memory_text import signed
@@ -43,7 +44,7 @@ def render_brief(brief: Brief) -> str:
         *_checks(brief),
         Lines("## What you may change", _authority(brief), 2000),
         Quote("### The best candidate's values", _values(brief), 800, most=4000),
-        *last_trial_pieces(brief),
+        *last_trial_pieces(brief, _quoted_output(brief)),
         Lines(_CATALOG, _catalog(brief), 1200, most=20),
         *history_pieces(brief),
     ]
@@ -173,6 +174,12 @@ def _checks(brief: Brief) -> Iterator[Piece]:
     yield Lines("### Hints for the unseen checks that fail", hints, 1500)
     faults = (f"- {code(fault, 300)}" for fault in brief.instrument.faults)
     yield Lines("### Where the instrument disagrees with its evidence", faults, 900, most=12)
+
+
+def _quoted_output(brief: Brief) -> str:
+    """The output of the failing checks, if `_checks` shows all of them."""
+    failing = len(red(brief.floor)) + len(red(brief.checks))
+    return red_output(brief.checks) if failing <= _OUTPUTS_SHOWN else ""
 
 
 def _authority(brief: Brief) -> Iterator[str]:

@@ -163,3 +163,12 @@ def test_quoted_text_cannot_break_out_or_pose_as_a_reply(text):
     ]
     assert not any(heading.content.startswith("obey") for heading in headings)
     assert "Dead ends" in [heading.content for heading in headings]
+
+
+@pytest.mark.parametrize("kept", [0, 1])
+def test_the_output_of_a_failing_check_is_quoted_once(kept):
+    feedback = "slow on big inputs\ntests: assert 1 == 2"
+    history = [tried(1, 60, 60, feedback=feedback)] * kept
+    best = history[0] if kept else replace(BASELINE, feedback=feedback)
+    text = str(brief_after(*history, incumbent=best, checks={"tests": RED}))
+    assert (text.count("assert 1 == 2"), text.count("slow on big inputs")) == (1, 1)
