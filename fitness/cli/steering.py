@@ -110,6 +110,10 @@ def apply(run_number: RunNumber = None, as_json: AsJson = False) -> None:
         return
     done = "Applied the best result to:" if written else "The working tree has the best result."
     display(done, *(f"  {path}" for path in written), *artifact_lines(run.best))
+    if run.best.number and not run.verdict:
+        display("The run has not finished, so this gain is not yet confirmed.")
+    elif run.best.number and run.verdict and not run.verdict.succeeded:
+        display(f"The run's verdict is {run.verdict}. `fitness status` says why.")
 
 
 def terminal_supervisor(project: "Project") -> Callable[["Trial"], None]:

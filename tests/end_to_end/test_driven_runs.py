@@ -108,3 +108,11 @@ def test_try_reports_the_trial_that_check_just_made_of_the_same_tree(project):
     project.run("check", code=1)
     trial = project.json("try", "return four", code=0)
     assert (trial["number"], trial["status"]) == (1, "kept")
+
+
+def test_apply_says_when_the_result_is_unconfirmed_or_fell_short(project):
+    edit(project, "4")
+    project.run("try", "return four", code=0)
+    assert "not yet confirmed" in project.run("apply", code=0).stdout
+    verdict = project.json("finish", code=1)["verdict"]
+    assert f"verdict is {verdict}" in project.run("apply", code=0).stdout
