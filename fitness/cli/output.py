@@ -23,8 +23,11 @@ def display(*renderables: object) -> None:
     from rich.console import Console
 
     console = Console(markup=False, highlight=False, emoji=False)
-    for renderable in renderables:
-        console.print(renderable, soft_wrap=isinstance(renderable, str), crop=False)
+    with console.capture() as captured:
+        for renderable in renderables:
+            console.print(renderable, soft_wrap=isinstance(renderable, str), crop=False)
+    # Rich pads its tables with spaces, which show in a log file and wrap in a narrower window.
+    print(*(line.rstrip(" ") for line in captured.get().split("\n")), sep="\n", end="")
 
 
 def print_json(data: object) -> None:

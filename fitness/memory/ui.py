@@ -41,6 +41,8 @@ def serve_ui(
 
     def show(address: str) -> None:
         announce(address + page)
+        if not remote:
+            announce("Serving until you press Ctrl-C.")
         if open_browser:
             webbrowser.open(address + page)
 

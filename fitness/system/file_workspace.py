@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from fitness.core.authority import Authority, Tier
+from fitness.core.authority import Authority
 from fitness.core.candidate import DELETED, Candidate, File, files, parameters
 from fitness.core.errors import ConfigError
 from fitness.core.protocols import Site
@@ -215,16 +215,6 @@ class FileWorkspace:
     def read(self, file: File) -> bytes:
         """The file's content. A deleted file, or data too large to store, has none."""
         return b"" if file == DELETED or file.mode == LINKED else self.blobs.read(file.blob)
-
-    def editable_files(self, candidate: Candidate) -> list[str]:
-        versions = {**self.start.files, **self.project.changes(candidate)}
-        return sorted(
-            self.project.name(path)
-            for path, file in versions.items()
-            if file != DELETED
-            and self.project.tier(path) is Tier.EDITABLE
-            and self.project.may_change(path)
-        )
 
     def diff(self, before: Candidate, after: Candidate) -> str:
         """Paths are from the repository's root, as git gives them. Held-out files are left out."""

@@ -24,11 +24,20 @@ def run_labels(states: Sequence[RunState]) -> list[str]:
 def differences(first: RunState, other: RunState) -> list[str]:
     """Why the scores of `other` cannot be compared with those of `first`. Empty if they can."""
     found = _definition_differences(first.fitness, other.fitness)
+    if not found and _baselines_differ(first, other):
+        name = first.fitness.relative
+        found.append(f"counts percent gains from another baseline (compare {name} itself)")
     if first.rules.signal != other.rules.signal or first.fingerprint != other.fingerprint:
         found = found or ["the instrument or its frozen inputs differ"]
     elif first.epoch.instrument_id != other.epoch.instrument_id:
         found.append("the instrument differs")
     return found
+
+
+def _baselines_differ(first: RunState, other: RunState) -> bool:
+    """Whether percent gains count from values that lie further apart than noise explains."""
+    noise = max(state.noise.get(first.fitness.relative or "", 0.0) for state in (first, other))
+    return abs(first.fitness.origin - other.fitness.origin) > 3 * noise
 
 
 def comparison_blocks(states: Sequence[RunState]) -> list[Block]:
@@ -94,10 +103,6 @@ def _definition_differences(first: Fitness, other: Fitness) -> list[str]:
             found.append(f"{name} weighs {100 * now:.3g}%, not {100 * was:.3g}%")
     if first.combine != other.combine:
         found.append(f"combines by {other.combine}, not {first.combine}")
-    if not found and first.origin != other.origin:
-        found.append(
-            f"counts percent gains from another baseline (compare {first.relative} itself)"
-        )
     return found
 
 

@@ -104,7 +104,7 @@ class _Chart:
         entries = [
             (COLOURS["best"], "━ best ± noise" if noisy else "━ best", True),
             *((colour, f"● {kind}", kind in kinds) for kind, colour in DOT_COLOURS.items()),
-            (COLOURS["failed"], "× failed", bool(curve.failures)),
+            (COLOURS["failed"], "× no score", bool(curve.failures)),
             (COLOURS["confirmed"], "■ confirmed", bool(curve.confirmed)),
             (COLOURS["epoch"], "┆ epoch", len(curve.stretches) > 1),
         ]

@@ -17,7 +17,7 @@ from fitness.core.state import RunState
 from fitness.core.trial import Trial
 from fitness.core.values import format_number
 from fitness.views import outcome, trials, wording
-from fitness.views.as_rich import STYLES, as_rich, rich_line
+from fitness.views.as_rich import STYLES, as_rich
 from fitness.views.comparing import comparison_blocks
 from fitness.views.document import Block, Bullets, Facts, Section, Table, Toned, Words
 from fitness.views.failures import recurring_failures
@@ -40,10 +40,6 @@ def summary(state: RunState, memory: Memory | None, *, live: bool = False) -> Re
             outcome.sub_goals(state),
         ]
     )
-
-
-def trial_line(state: RunState, trial: Trial) -> Text:
-    return rich_line(trials.line_parts(state, trial))
 
 
 def trial_log(state: RunState, shown: Sequence[Trial]) -> RenderableType:
@@ -85,6 +81,8 @@ def score_table(
         rows.append(("Noise", f"the smallest gain that can be told from it is about {smallest}"))
     elif detectable is not None:
         rows.append(("Noise", "none: every repeat gave the same score"))
+    else:
+        rows.append(("Noise", "not measured, so reliability is assumed: try --repeat 5"))
     evidence = [(name, wording.points(earned)) for name, earned in instrument.components.items()]
     blocks: list[Block] = [
         Facts(rows),

@@ -33,7 +33,6 @@ def test_starts_from_the_tree_as_it_is(state):
         *(".gitignore", "model.py", "evaluate.py", "fitness.toml"),
         *("src/naïve name.py", "data/rows"),
     }
-    assert workspace.editable_files({}) == ["model.py", "src/naïve name.py"]
     assert tree_state(rig.folder) == before
 
 

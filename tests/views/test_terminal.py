@@ -53,7 +53,7 @@ def test_patterns_count_this_run_apart_from_earlier_ones():
 def test_a_metric_without_anchors_leads_with_raw_values_to_the_fifth_digit():
     state = runs.relative()
     assert summary(state).startswith("IMPROVED val_bpb 0.9979 → 0.997, gain +0.09%")
-    assert "1 kept 0.99787 +0.003% longer" in words(terminal.trial_line(state, state.trial(1)))
+    assert "1 kept 0.99787 +0.003% longer" in words(terminal.trial_log(state, [state.trial(1)]))
 
 
 def test_saturation_and_sub_goals_are_stated():
