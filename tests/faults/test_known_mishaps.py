@@ -83,7 +83,7 @@ def test_each_trial_has_a_fresh_agent_and_a_bounded_brief(tmp_path):
 def test_an_inherited_mlflow_run_id_overwrites_nothing(tmp_path):
     uri = f"sqlite:///{tmp_path}/users.db"
     client = client_of(uri)
-    theirs = client.create_run("0")
+    theirs = client.get_run(client.create_run("0").info.run_id)
     env = {"MLFLOW_TRACKING_URI": uri, "MLFLOW_RUN_ID": theirs.info.run_id, "FITNESS_TRACKING": "1"}
     scorer = '[ -z "$MLFLOW_RUN_ID" ] && echo "points: $(cat value)"'
     night = Night(tmp_path / "p", files={"score.sh": scorer}, **env)
