@@ -7,8 +7,8 @@ import pytest
 from cli_project import environment
 
 from fitness.cli.commands import app
-from fitness.formats import goal_file_schema
-from fitness.formats.goal_file_text import parse_toml
+from fitness.formats.goal_file import schema
+from fitness.formats.goal_file.text import parse_toml
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -36,7 +36,7 @@ def test_the_code_on_a_page_runs(page):
 @each_page
 def test_goal_files_on_a_page_use_known_keys(page):
     for block in blocks(page, "toml"):
-        goal_file_schema.Document.model_validate(parse_toml(block))
+        schema.Document.model_validate(parse_toml(block))
 
 
 @each_page
@@ -51,6 +51,6 @@ def test_the_references_name_every_command_and_key():
     commands, keys = ((ROOT / "docs" / name).read_text() for name in ("cli.md", "goal-file.md"))
     assert [c.name for c in app.registered_commands if f"`{c.name}" not in commands] == []
     fields = {
-        key for table in goal_file_schema.Table.__subclasses__() for key in table.model_fields
+        key for table in schema.Table.__subclasses__() for key in table.model_fields
     }
     assert [key for key in fields if not re.search(rf"[`\[.]{key}\b", keys)] == []

@@ -18,7 +18,7 @@ from fitness.core.state import RunState
 from fitness.core.stopping import StopReason
 from fitness.core.tree_check import TreeCheck
 from fitness.core.trial import Status, Trial
-from fitness.formats.goal_file_text import find_goal_file, read_goal_text
+from fitness.formats.goal_file.text import find_goal_file, read_goal_text
 from fitness.loop.endings import Ending, due_ending
 from fitness.loop.gate import Gate
 from fitness.loop.runs import Plan

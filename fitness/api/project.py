@@ -16,8 +16,8 @@ from fitness.core.errors import BrokenEnvironment, ConfigError
 from fitness.core.goal import Goal
 from fitness.core.proposal import Optimizer, Proposal
 from fitness.core.values import require_count
-from fitness.formats.goal_file import GoalFile, edited_definition, read_goal_file
-from fitness.formats.goal_file_text import GOAL_FILE, find_goal_file, located
+from fitness.formats.goal_file.reader import GoalFile, edited_definition, read_goal_file
+from fitness.formats.goal_file.text import GOAL_FILE, find_goal_file, located
 from fitness.instruments.with_artifacts import WithArtifacts
 from fitness.loop.runs import Plan
 from fitness.loop.survey import Survey, survey

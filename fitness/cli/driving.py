@@ -83,7 +83,7 @@ def check(
 ) -> None:
     """Measure the working tree now, and print the evidence and the verdict."""
     from fitness.api.driving import Driver
-    from fitness.formats.goal_file_text import find_goal_file
+    from fitness.formats.goal_file.text import find_goal_file
     from fitness.views.evidence import evidence_text
 
     if hook and "FITNESS_TRIAL" in os.environ:

@@ -43,8 +43,8 @@ def init(
     as_json: AsJson = False,
 ) -> None:
     """Write fitness.toml from a GOAL.md, or from the signal that the project has. Runs nothing."""
-    from fitness.formats.goal_file_text import GOAL_FILE
-    from fitness.formats.init import draft_goal_file
+    from fitness.formats.drafting.draft import draft_goal_file
+    from fitness.formats.goal_file.text import GOAL_FILE
 
     path = Path(GOAL_FILE)
     if not show and (path.exists() or path.is_symlink()):
@@ -78,8 +78,8 @@ def import_(
     as_json: AsJson = False,
 ) -> None:
     """Read another tool's log into memory."""
-    from fitness.formats.goal_file_text import GOAL_FILE
-    from fitness.formats.logs import read_log
+    from fitness.formats.goal_file.text import GOAL_FILE
+    from fitness.formats.logs.importing import read_log
     from fitness.memory.imported import ANY_GOAL, add_imported
 
     log = read_log(file, metric=metric, direction=direction, decimal=decimal)

@@ -49,7 +49,7 @@ def fail(message: str, code: int) -> NoReturn:
 
 def find_store() -> Store:
     """The store beside `fitness.toml` or, as after work in a notebook, the nearest one."""
-    from fitness.formats.goal_file_text import GOAL_FILE
+    from fitness.formats.goal_file.text import GOAL_FILE
     from fitness.memory.store import STORE, Store
 
     folders = (Path.cwd(), *Path.cwd().parents)
@@ -60,7 +60,7 @@ def find_store() -> Store:
 def goal_name(store: Store) -> str:
     """The name in `fitness.toml`, else the goal that was last active, else the folder's name."""
     from fitness.core.errors import ConfigError
-    from fitness.formats.goal_file_text import GOAL_FILE, parse_toml, read_goal_text
+    from fitness.formats.goal_file.text import GOAL_FILE, parse_toml, read_goal_text
 
     folder = store.root.parent
     try:

@@ -8,7 +8,7 @@ from markdown_it import MarkdownIt
 from fitness import Authority, Fitness, Goal, HeldOut, Loop, Metric
 from fitness.core.errors import ConfigError
 from fitness.formats.export import export_texts, write_exports
-from fitness.formats.logs import read_log
+from fitness.formats.logs.importing import read_log
 from fitness.memory.imported import add_imported
 from fitness.memory.store import Store
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fitness import ConfigError
-from fitness.formats.goal_file import edited_definition, read_goal_file
+from fitness.formats.goal_file.reader import edited_definition, read_goal_file
 
 GOAL = """\
 name = "spam"

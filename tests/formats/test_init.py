@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from fitness.core.authority import Authority, Tier
 from fitness.core.errors import ConfigError
-from fitness.formats.goal_file import read_goal_file
-from fitness.formats.init import draft_goal_file
+from fitness.formats.drafting.draft import draft_goal_file
+from fitness.formats.goal_file.reader import read_goal_file
 
 GOAL = r"""<!-- # Goal: not this -->
 # Goal: Make the parser "sturdy"

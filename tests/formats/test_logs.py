@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from fitness.core.errors import ConfigError
 from fitness.core.trial import Status
-from fitness.formats import logs
-from fitness.formats.logs import read_log
+from fitness.formats.logs import importing
+from fitness.formats.logs.importing import read_log
 
 ROWS = [
     ["commit", "val_bpb", "memory_gb", "status", "description"],
@@ -316,7 +316,7 @@ def test_bad_files_are_refused_with_the_cause(content, cause):
 def test_missing_and_oversized_files_are_refused(monkeypatch):
     with pytest.raises(ConfigError, match="Cannot read absent"):
         read_log("absent")
-    monkeypatch.setattr(logs, "MAX_IMPORT_BYTES", 10)
+    monkeypatch.setattr(importing, "MAX_IMPORT_BYTES", 10)
     with pytest.raises(ConfigError, match="limit is 10"):
         read(table(ROWS))
 

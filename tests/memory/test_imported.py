@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from fitness.core.errors import BrokenEnvironment
-from fitness.formats.logs import read_log
+from fitness.formats.logs.importing import read_log
 from fitness.memory.imported import ANY_GOAL, add_imported, imported_trials
 from fitness.memory.store import Store
 

@@ -7,9 +7,9 @@ from statistics import fmean
 from typing import NamedTuple
 
 from fitness.core.values import one_line
-from fitness.formats.goal_md_score import NUMBER, as_number
-from fitness.formats.outline import Block, bare, plain, under
-from fitness.formats.plan import Plan
+from fitness.formats.drafting.goal_md_score import NUMBER, as_number
+from fitness.formats.drafting.outline import Block, bare, plain, under
+from fitness.formats.drafting.plan import Plan
 from fitness.formats.vocabulary import fold
 
 _RANGE = rf"({NUMBER})(?: ?(?:[-–—]|to) ?\+?({NUMBER}))?"

@@ -10,13 +10,13 @@ from pathspec import GitIgnoreSpec
 
 from fitness.core.limits import MAX_GOAL_BYTES
 from fitness.core.values import one_line
-from fitness.formats.autoresearch import read_pi_session, read_program
-from fitness.formats.evaluation_script import read_evaluation_script
-from fitness.formats.goal_md import read_goal_md
-from fitness.formats.outline import read_outline
-from fitness.formats.plan import Plan
-from fitness.formats.project import Project
-from fitness.formats.signals import find_checks
+from fitness.formats.drafting.autoresearch import read_pi_session, read_program
+from fitness.formats.drafting.evaluation_script import read_evaluation_script
+from fitness.formats.drafting.goal_md import read_goal_md
+from fitness.formats.drafting.outline import read_outline
+from fitness.formats.drafting.plan import Plan
+from fitness.formats.drafting.project import Project
+from fitness.formats.drafting.signals import find_checks
 from fitness.formats.text_file import read_text_file
 
 _EVIDENCE = re.compile(

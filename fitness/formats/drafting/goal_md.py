@@ -5,12 +5,20 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from fitness.core.values import one_line
-from fitness.formats.goal_md_catalog import read_catalog
-from fitness.formats.goal_md_files import read_file_map
-from fitness.formats.goal_md_score import read_score
-from fitness.formats.outline import Block, bare, code_spans, plain, prose, shell_lines, under
-from fitness.formats.plan import Plan
-from fitness.formats.project import Project
+from fitness.formats.drafting.goal_md_catalog import read_catalog
+from fitness.formats.drafting.goal_md_files import read_file_map
+from fitness.formats.drafting.goal_md_score import read_score
+from fitness.formats.drafting.outline import (
+    Block,
+    bare,
+    code_spans,
+    plain,
+    prose,
+    shell_lines,
+    under,
+)
+from fitness.formats.drafting.plan import Plan
+from fitness.formats.drafting.project import Project
 
 _COMMAND_HEADINGS = (
     r"fitness",

@@ -5,9 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from statistics import median
 
-from fitness.formats.log_numbers import NumberColumn, is_numeral, read_numbers
-from fitness.formats.log_objective import Votes, count_votes
-from fitness.formats.log_rows import Row
+from fitness.formats.logs.numbers import NumberColumn, is_numeral, read_numbers
+from fitness.formats.logs.objective import Votes, count_votes
+from fitness.formats.logs.rows import Row
 from fitness.formats.vocabulary import (
     ACTION_COLUMNS,
     AFTER_COLUMNS,

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fitness.core.values import one_line
-from fitness.formats.outline import Block, bare, prose, under
-from fitness.formats.plan import Plan
-from fitness.formats.project import Project
+from fitness.formats.drafting.outline import Block, bare, prose, under
+from fitness.formats.drafting.plan import Plan
+from fitness.formats.drafting.project import Project
 from fitness.formats.vocabulary import Direction, direction_of_name, fold, stated_direction
 
 NUMBER = r"(?<![\w.,])\d{1,12}(?:,\d{3})*(?:\.\d{1,9})?"

@@ -2,8 +2,8 @@
 
 import re
 
-from fitness.formats.plan import Plan
-from fitness.formats.project import Project
+from fitness.formats.drafting.plan import Plan
+from fitness.formats.drafting.project import Project
 from fitness.formats.vocabulary import direction_of_name
 
 _SCRIPTS = ("evaluate.py", "eval.py", "benchmark.py", "bench.py", "score.py")

@@ -8,7 +8,7 @@ from typing import Any
 from fitness.core.errors import ConfigError
 from fitness.core.limits import MAX_NESTING
 from fitness.core.values import one_line
-from fitness.formats.log_rows import Remarks, Row
+from fitness.formats.logs.rows import Remarks, Row
 from fitness.formats.vocabulary import (
     AFTER_COLUMNS,
     BEFORE_COLUMNS,

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from fitness.formats.outline import code_spans, read_outline, shell_lines
-from fitness.formats.plan import Plan
-from fitness.formats.project import Project
+from fitness.formats.drafting.outline import code_spans, read_outline, shell_lines
+from fitness.formats.drafting.plan import Plan
+from fitness.formats.drafting.project import Project
 
 _RUN = r"(?:(?:uv|poetry|pipenv|pdm|hatch) run |python[\d.]* -m |npx |bunx |bundle exec )*"
 _TASK = r"(?:make|just|task|(?:npm|pnpm|yarn|bun)(?: run)?) "

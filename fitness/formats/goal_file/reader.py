@@ -17,9 +17,9 @@ from fitness.core.metric import Metric
 from fitness.core.protocols import Workspace
 from fitness.core.stopping import Stop
 from fitness.core.values import one_line, parse_duration, require_number
-from fitness.formats.goal_file_privacy import named_files, require_hidden
-from fitness.formats.goal_file_schema import Document, MetricTable, ReferenceTable
-from fitness.formats.goal_file_text import located, parse_toml, read_goal_text
+from fitness.formats.goal_file.privacy import named_files, require_hidden
+from fitness.formats.goal_file.schema import Document, MetricTable, ReferenceTable
+from fitness.formats.goal_file.text import located, parse_toml, read_goal_text
 from fitness.instruments.driver import DrivenInstrument
 
 if TYPE_CHECKING:
@@ -114,7 +114,7 @@ class GoalFile:
         """The distributions, and the starting values that are stated."""
         if not self.document.space:
             return {}, {}
-        from fitness.formats.goal_file_space import read_space
+        from fitness.formats.goal_file.space import read_space
 
         return read_space(self.document.space)
 

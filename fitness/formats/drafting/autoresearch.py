@@ -5,11 +5,11 @@ from collections import Counter
 from contextlib import suppress
 
 from fitness.core.errors import ConfigError
-from fitness.formats.goal_md_score import direction_in_prose
-from fitness.formats.logs import read_log
-from fitness.formats.outline import bare, code_spans, prose, read_outline, shell_lines
-from fitness.formats.plan import Plan
-from fitness.formats.project import Project
+from fitness.formats.drafting.goal_md_score import direction_in_prose
+from fitness.formats.drafting.outline import bare, code_spans, prose, read_outline, shell_lines
+from fitness.formats.drafting.plan import Plan
+from fitness.formats.drafting.project import Project
+from fitness.formats.logs.importing import read_log
 from fitness.formats.vocabulary import Direction, direction_of_name
 
 _LAUNCH = re.compile(r"(?:uv run(?: python)?|python[\d.]*|bash|sh|node) [\w./-]+\.\w+[^>|;&]*")

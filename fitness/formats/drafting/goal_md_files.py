@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from pathspec import GitIgnoreSpec
 
-from fitness.formats.outline import Block, bare, code_spans, plain, under
-from fitness.formats.plan import Plan
-from fitness.formats.project import Project
+from fitness.formats.drafting.outline import Block, bare, code_spans, plain, under
+from fitness.formats.drafting.plan import Plan
+from fitness.formats.drafting.project import Project
 
 _RECORDS = re.compile(
     r"(?i)(?:^|/)(?:goal\.md|iterations\.jsonl|history\.jsonl|[\w-]*results\.tsv)$"

@@ -12,11 +12,11 @@ from fitness.core.limits import MAX_IMPORT_BYTES, MAX_IMPORT_LINES, MAX_RECORDED
 from fitness.core.metric import Metric
 from fitness.core.trial import Status, Trial
 from fitness.core.values import is_number, one_line, require_choice
-from fitness.formats.log_json import is_json_log, read_json_log
-from fitness.formats.log_objective import choose_direction, choose_metric
-from fitness.formats.log_rows import Remarks, Row
-from fitness.formats.log_sheet import Sheet
-from fitness.formats.log_table import read_table
+from fitness.formats.logs.json_rows import is_json_log, read_json_log
+from fitness.formats.logs.objective import choose_direction, choose_metric
+from fitness.formats.logs.rows import Remarks, Row
+from fitness.formats.logs.sheet import Sheet
+from fitness.formats.logs.table_rows import read_table
 from fitness.formats.text_file import read_text_file
 from fitness.formats.vocabulary import (
     AFTER_COLUMNS,

@@ -8,8 +8,8 @@ from itertools import islice
 from fitness.core.errors import ConfigError
 from fitness.core.limits import MAX_RECORDED_NUMBERS
 from fitness.core.values import one_line
-from fitness.formats.log_numbers import is_numeral
-from fitness.formats.log_rows import Remarks, Row
+from fitness.formats.logs.numbers import is_numeral
+from fitness.formats.logs.rows import Remarks, Row
 from fitness.formats.vocabulary import (
     ACTION_COLUMNS,
     STATUS_COLUMNS,

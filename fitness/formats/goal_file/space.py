@@ -12,8 +12,8 @@ from optuna.distributions import (
 
 from fitness.core.errors import ConfigError
 from fitness.core.values import is_number, require_number
-from fitness.formats.goal_file_schema import ParameterTable
-from fitness.formats.goal_file_text import located
+from fitness.formats.goal_file.schema import ParameterTable
+from fitness.formats.goal_file.text import located
 
 
 def read_space(

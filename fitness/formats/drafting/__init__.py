@@ -1,0 +1,1 @@
+"""Drafts a first `fitness.toml` from what a project already has."""
