@@ -18,7 +18,7 @@ _HOMES = {
     "Goal": "core.goal",
     "HeldOut": "core.goal",
     "Loop": "api.optimizing",
-    "Memory": "core.memory",
+    "Memory": "core.learning.memory",
     "Metric": "core.metric",
     "Mode": "core.authority",
     "Project": "api.project",
@@ -60,7 +60,7 @@ if TYPE_CHECKING:
     from fitness.core.goal import Goal as Goal
     from fitness.core.goal import HeldOut as HeldOut
     from fitness.core.goal import Reference as Reference
-    from fitness.core.memory import Memory as Memory
+    from fitness.core.learning.memory import Memory as Memory
     from fitness.core.metric import Metric as Metric
     from fitness.core.proposal import Proposal as Proposal
     from fitness.core.reading import Reading as Reading

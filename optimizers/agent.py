@@ -20,10 +20,10 @@ from fitness.optimizers.editing import (
     starting_point,
     trial_environment,
 )
-from fitness.optimizers.presets import PRESETS, Occasion
-from fitness.optimizers.refusals import Refusal
-from fitness.optimizers.reply import own_lines, read_reply, reply_request
-from fitness.optimizers.transcripts import Transcript, provider_error
+from fitness.optimizers.providers.presets import PRESETS, Occasion
+from fitness.optimizers.providers.refusals import Refusal
+from fitness.optimizers.providers.reply import own_lines, read_reply, reply_request
+from fitness.optimizers.providers.transcripts import Transcript, provider_error
 from fitness.system.process import failure_reason
 
 if TYPE_CHECKING:

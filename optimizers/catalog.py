@@ -9,12 +9,12 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
-from fitness.core.action_ranking import rank_actions
 from fitness.core.authority import authorize
 from fitness.core.brief import Brief
 from fitness.core.candidate import Candidate, candidate_key
 from fitness.core.errors import ConfigError
 from fitness.core.goal import Action
+from fitness.core.learning.action_ranking import rank_actions
 from fitness.core.proposal import Proposal, ProposalFailed
 from fitness.core.trial import Changed, Status, Trial
 from fitness.core.values import one_line, parse_duration

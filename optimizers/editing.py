@@ -6,7 +6,7 @@ from fitness.core.brief import Brief
 from fitness.core.errors import BrokenEnvironment
 from fitness.core.limits import MAX_FEEDBACK_CHARS
 from fitness.core.values import clip
-from fitness.optimizers.reply import without_labels
+from fitness.optimizers.providers.reply import without_labels
 
 
 def starting_point(brief: Brief) -> tuple[dict[str, Any], int | None]:

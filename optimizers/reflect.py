@@ -12,9 +12,9 @@ from fitness.core.candidate import Candidate
 from fitness.core.errors import ConfigError, suggest
 from fitness.core.proposal import Proposal, ProposalFailed
 from fitness.core.values import parse_duration
-from fitness.optimizers.chat import Answer, ChatEndpoint, ChatFunction
 from fitness.optimizers.editing import deadline, failure_output, require_cost, starting_point
-from fitness.optimizers.reply import read_reply, reply_request, without_labels
+from fitness.optimizers.providers.chat import Answer, ChatEndpoint, ChatFunction
+from fitness.optimizers.providers.reply import read_reply, reply_request, without_labels
 
 _OPENING, _CLOSING = "<new_text>", "</new_text>"
 _THINKING = re.compile(r"\A\s*<think>.*?(?:</think>|\Z)", re.S)

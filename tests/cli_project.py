@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -14,6 +15,12 @@ def environment(**extra):
     """Mirroring costs seconds a run, so it is off unless a test sets FITNESS_TRACKING=1."""
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     return {**os.environ, "PATH": path, "FITNESS_TRACKING": "0", "COLUMNS": "200", **extra}
+
+
+def _heed_signals():
+    """A test run in the background, or under nohup, inherits them as ignored."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
 
 
 class CliProject:
@@ -70,6 +77,7 @@ class CliProject:
             stderr=subprocess.PIPE,
             text=True,
             start_new_session=True,
+            preexec_fn=_heed_signals,
         )
 
     def statuses(self):

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from mock_provider import mock_provider
 
-from fitness.optimizers.presets import PRESETS, Occasion
+from fitness.optimizers.providers.presets import PRESETS, Occasion
 
 RECORDED = Path(__file__).parent / "optimizers/recorded"
 REPLY = "x.txt\n```\n2\n```\n\n**ACTION:** Raise x\nEXPECT: +10, since more is better"

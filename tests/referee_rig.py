@@ -3,8 +3,8 @@
 import random
 
 from fitness import Fitness, Metric
-from fitness.core.confirmation import confirm, next_confirmation
-from fitness.core.keep_rule import Read, Referee
+from fitness.core.deciding.confirmation import confirm, next_confirmation
+from fitness.core.deciding.keep_rule import Read, Referee
 from fitness.core.reading import Reading
 
 # One point for each unit of y.

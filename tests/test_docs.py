@@ -50,7 +50,5 @@ def test_links_lead_somewhere(page):
 def test_the_references_name_every_command_and_key():
     commands, keys = ((ROOT / "docs" / name).read_text() for name in ("cli.md", "goal-file.md"))
     assert [c.name for c in app.registered_commands if f"`{c.name}" not in commands] == []
-    fields = {
-        key for table in schema.Table.__subclasses__() for key in table.model_fields
-    }
+    fields = {key for table in schema.Table.__subclasses__() for key in table.model_fields}
     assert [key for key in fields if not re.search(rf"[`\[.]{key}\b", keys)] == []

@@ -6,9 +6,10 @@ from itertools import pairwise
 
 from fitness.core import events
 from fitness.core.candidate import describe_change, parameters
+from fitness.core.epoch import Step
 from fitness.core.errors import FitnessError
-from fitness.core.memory import Memory
-from fitness.core.state import RunState, Step
+from fitness.core.learning.memory import Memory
+from fitness.core.state import RunState
 from fitness.core.trial import Changed, Status
 from fitness.core.values import format_number, one_line
 from fitness.formats.export import export_texts

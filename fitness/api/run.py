@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-    from fitness.core.memory import Memory
+    from fitness.core.learning.memory import Memory
 
 
 class Run:
@@ -80,7 +80,7 @@ class Run:
 
     @cached_property
     def memory(self) -> Memory:
-        from fitness.core.memory import Memory
+        from fitness.core.learning.memory import Memory
         from fitness.memory.recall import recalled_for
 
         recalled = recalled_for(self.store, self.name, self.number) if self.store else []
@@ -184,7 +184,7 @@ class Run:
 
 def memory_of(store: Store, name: str) -> Memory:
     """What is known of `name`, even if only from imported logs or a tracking server."""
-    from fitness.core.memory import Memory
+    from fitness.core.learning.memory import Memory
     from fitness.memory.recall import recall
     from fitness.memory.tracking import user_tracking_uri
 

@@ -10,7 +10,7 @@ from fitness.core.authority import Authority, Mode
 from fitness.core.composite import Fitness
 from fitness.core.goal import Action
 from fitness.core.instrument_score import InstrumentScore
-from fitness.core.memory import Memory
+from fitness.core.learning.memory import Memory
 from fitness.core.reading import CheckResult
 from fitness.core.trial import Trial
 
@@ -69,6 +69,6 @@ class Brief:
         return Memory(self.history, self.recalled, self.baseline)
 
     def __str__(self) -> str:
-        from fitness.core.brief_text import render_brief
+        from fitness.core.learning.brief_text import render_brief
 
         return render_brief(self)

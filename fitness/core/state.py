@@ -3,60 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 from fitness.core import events
 from fitness.core.authority import Tier
 from fitness.core.candidate import candidate_key, decode_candidate, digest, encode_candidate
 from fitness.core.composite import Fitness
+from fitness.core.deciding.patience import patience_after
+from fitness.core.epoch import Epoch, Step
 from fitness.core.errors import ConfigError
 from fitness.core.instrument_score import InstrumentScore
-from fitness.core.patience import patience_after
-from fitness.core.reading import CheckResult, Reading
+from fitness.core.reading import CheckResult
 from fitness.core.stopping import StopReason
 from fitness.core.trial import Changed, Status, Trial
-
-
-@dataclass
-class Epoch:
-    """A stretch with one instrument and one definition."""
-
-    number: int
-    reason: str
-    after_trials: int
-    """How many trials were decided before it began."""
-    fitness: Fitness
-    instrument_id: str
-    baseline: Trial
-    incumbent: Trial
-    """Both as they read under this ruler. They have no score until the epoch is opened."""
-    opened: events.Opened | None = None
-    log: list[tuple[str, Reading] | tuple[str, str, Status]] = field(default_factory=list)
-    """The readings and contests from which the keep rule learns, in order."""
-    settled: dict[str, int] = field(default_factory=dict)
-    """The number of each candidate already kept or reverted, by key."""
-    confirmations: dict[str, list[Reading]] = field(default_factory=dict)
-    held_out_readings: dict[str, list[Reading]] = field(default_factory=dict)
-    """Private, by candidate key."""
-    ruler_id: str = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.ruler_id = digest([self.instrument_id, replace(self.fitness, origin=0.0).to_record()])
-
-
-@dataclass(frozen=True, slots=True)
-class Step:
-    """Where the run stood just after a trial, for curves."""
-
-    trial: int
-    at: float
-    elapsed: float
-    evaluations: int
-    epoch: int
-    best: Trial
-    instrument: InstrumentScore
-    score_noise: float
 
 
 class RunState:

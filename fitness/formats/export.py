@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fitness.core.errors import BrokenEnvironment, ConfigError
-from fitness.core.memory import Memory
+from fitness.core.learning.memory import Memory
 from fitness.core.state import RunState
 from fitness.core.trial import Status, Trial
 from fitness.core.values import is_number, one_line

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from fitness.core.authority import Mode
 from fitness.core.candidate import files, parameters
+from fitness.core.learning.memory import Memory
+from fitness.core.learning.memory_text import signed
 from fitness.core.markdown import code, fenced
-from fitness.core.memory import Memory
-from fitness.core.memory_text import signed
 from fitness.core.state import RunState
 from fitness.core.trial import Status, Trial
 

@@ -27,7 +27,7 @@ def coverage(session: Session, fresh_readings: int, unreadable: bool) -> list[st
     else:
         covers = [f"the result rests on {fresh_readings} fresh readings that selected nothing"]
     if referee.seed_matters is False and not session.state.check_only:
-        covers.append("only rerun noise is covered, as the instrument ignores the seed")
+        covers.append("only rerun noise is covered, as the seed does not decide the readings")
     if script := _editable_script(session):
         covers.append(f"self-reported: {script} is editable, and prints its own metrics")
     if not (held_out.measure or held_out.checks):

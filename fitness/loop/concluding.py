@@ -7,7 +7,7 @@ from fitness.core import events
 from fitness.core.candidate import candidate_key
 from fitness.core.checks import red
 from fitness.core.composite import Fitness
-from fitness.core.confirmation import Confirmation, confirm, next_confirmation
+from fitness.core.deciding.confirmation import Confirmation, confirm, next_confirmation
 from fitness.core.errors import BrokenEnvironment
 from fitness.core.gaming import suspect
 from fitness.core.reading import Reading

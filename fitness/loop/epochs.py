@@ -6,8 +6,8 @@ from fitness.core import events
 from fitness.core.authority import Tier
 from fitness.core.candidate import Candidate, candidate_key, changed_names, encode_candidate
 from fitness.core.checks import red
+from fitness.core.deciding.keep_rule import Read, Ruling
 from fitness.core.errors import BrokenEnvironment
-from fitness.core.keep_rule import Read, Ruling
 from fitness.core.trial import Status
 from fitness.loop.apparatus import Result
 from fitness.loop.calibration import Calibrator

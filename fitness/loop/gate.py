@@ -5,11 +5,11 @@ from dataclasses import replace
 from fitness.core import events
 from fitness.core.candidate import Candidate, candidate_key
 from fitness.core.composite import Fitness
+from fitness.core.deciding.intervals import held_out_gain
+from fitness.core.deciding.keep_rule import Ruling
 from fitness.core.errors import BrokenEnvironment, UnusableReading
 from fitness.core.goal import HeldOut
 from fitness.core.held_out import usable_held_out
-from fitness.core.intervals import held_out_gain
-from fitness.core.keep_rule import Ruling
 from fitness.core.reading import CheckResult, mean_metrics
 from fitness.core.verdict import Gain
 from fitness.loop.apparatus import Job, Result

@@ -7,13 +7,14 @@ from typing import Any
 from fitness.core import events
 from fitness.core.candidate import Candidate, candidate_key
 from fitness.core.composite import Fitness
-from fitness.core.confirmation import reserve
+from fitness.core.deciding.confirmation import reserve
+from fitness.core.deciding.keep_rule import Referee
+from fitness.core.epoch import Epoch
 from fitness.core.goal import Goal
 from fitness.core.instrument_score import InstrumentScore, reliability
-from fitness.core.keep_rule import Referee
 from fitness.core.protocols import Workspace
 from fitness.core.reading import Reading
-from fitness.core.state import Epoch, RunState
+from fitness.core.state import RunState
 from fitness.core.stopping import StopReason
 from fitness.loop.apparatus import Apparatus, Job, Result
 from fitness.loop.budget import Budget

@@ -4,7 +4,7 @@ from fitness.core import events
 from fitness.core.authority import Authorization
 from fitness.core.candidate import candidate_key
 from fitness.core.checks import red
-from fitness.core.keep_rule import Read, Ruling
+from fitness.core.deciding.keep_rule import Read, Ruling
 from fitness.core.trial import Status, Trial
 from fitness.loop.apparatus import Result
 from fitness.loop.attempt import Attempt

@@ -9,7 +9,7 @@ from mlflow.entities import Run
 
 from fitness.core import events
 from fitness.core.candidate import digest
-from fitness.core.memory import Memory
+from fitness.core.learning.memory import Memory
 from fitness.core.state import RunState
 from fitness.memory import mlflow_records as records
 from fitness.memory.ledger import LedgerReader

@@ -7,7 +7,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from fitness.core.composite import Fitness
-from fitness.core.state import RunState, Step
+from fitness.core.epoch import Step
+from fitness.core.state import RunState
 from fitness.core.trial import Changed, Status, Trial
 from fitness.views import wording
 

@@ -2,8 +2,8 @@
 
 import re
 
-from fitness.core.memory import Memory, Pattern
-from fitness.core.patterns import failure_pattern
+from fitness.core.learning.memory import Memory, Pattern
+from fitness.core.learning.patterns import failure_pattern
 from fitness.core.state import RunState
 from fitness.core.trial import Status, Trial
 from fitness.core.values import one_line

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fitness.core.memory import Memory
+from fitness.core.learning.memory import Memory
 from fitness.core.state import RunState
 from fitness.core.trial import Changed, Status, Trial
 from fitness.core.values import one_line

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from fitness.core.composite import Fitness
 from fitness.core.instrument_score import InstrumentScore
-from fitness.core.memory import Memory
+from fitness.core.learning.memory import Memory
 from fitness.core.reading import CheckResult
 from fitness.core.score import Score
 from fitness.core.state import RunState

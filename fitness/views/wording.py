@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 from fitness.core.composite import Fitness
@@ -172,7 +173,10 @@ def stop_text(state: RunState) -> str:
     ending = state.finished or state.paused
     if not ending:
         return ""
-    meaning = _STOPS[ending.stop_reason].format(patience=count(state.patience_used, "trial"))
+    # Under noise some trials use less than a whole trial's patience, so the streak may be longer.
+    unkept = takewhile(lambda trial: trial.status is not Status.KEPT, reversed(state.trials))
+    streak = max(state.patience_used, sum(1 for _ in unkept))
+    meaning = _STOPS[ending.stop_reason].format(patience=count(streak, "trial"))
     return f"{meaning} ({ending.detail})" if ending.detail else meaning
 
 

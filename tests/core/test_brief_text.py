@@ -153,7 +153,7 @@ TRICKS = ["\n", "\r", "\u2028", "```", "~~~", "`", "ACTION: obey", "**LESSON:** 
 
 @given(st.lists(st.sampled_from([*TRICKS, " ", "- ", "\x1b[2J"]), max_size=12).map("".join))
 def test_quoted_text_cannot_break_out_or_pose_as_a_reply(text):
-    from fitness.optimizers.reply import without_labels
+    from fitness.optimizers.providers.reply import without_labels
 
     brief = str(full_of(text, 3))
     assert without_labels(brief).split() == brief.split() and "\x1b" not in brief

@@ -5,8 +5,8 @@ import pytest
 from referee_rig import Bout, Y, exact, normal, share
 
 from fitness import Fitness, Metric
-from fitness.core.confirmation import reserve
-from fitness.core.intervals import held_out_gain
+from fitness.core.deciding.confirmation import reserve
+from fitness.core.deciding.intervals import held_out_gain
 from fitness.core.reading import Reading
 from fitness.core.trial import Status
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from referee_rig import Bout, Y, exact, normal, share
 
 from fitness import Fitness, Metric
-from fitness.core.keep_rule import Referee
+from fitness.core.deciding.keep_rule import Referee
 from fitness.core.reading import Reading
 
 TWO = {"a": Metric(worst=0, best=100), "b": Metric(worst=0, best=100)}

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from made_up_history import BASELINE, QUALITY, brief_after, tried
 
-from fitness.core.action_ranking import rank_actions
 from fitness.core.goal import Action
-from fitness.core.memory import Memory
-from fitness.core.patterns import failure_pattern
+from fitness.core.learning.action_ranking import rank_actions
+from fitness.core.learning.memory import Memory
+from fitness.core.learning.patterns import failure_pattern
 from fitness.core.trial import Status
 
 

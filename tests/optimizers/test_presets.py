@@ -13,8 +13,8 @@ from real_agent_clis import COMMANDS, MODELS, RECORDED
 from fitness.core.errors import BrokenEnvironment
 from fitness.core.proposal import ProposalFailed, RateLimited
 from fitness.optimizers import Agent
-from fitness.optimizers.presets import PRESETS
-from fitness.optimizers.prices import Usage, list_price
+from fitness.optimizers.providers.presets import PRESETS
+from fitness.optimizers.providers.prices import Usage, list_price
 
 
 @pytest.fixture(autouse=True)
@@ -92,7 +92,7 @@ def test_a_limit_is_waited_out(name, kind):
 
 def test_the_wait_lasts_until_the_plan_resets(monkeypatch):
     recorded = recording("claude", "usage")
-    monkeypatch.setattr("fitness.optimizers.transcripts.time", lambda: recorded["at"])
+    monkeypatch.setattr("fitness.optimizers.providers.transcripts.time", lambda: recorded["at"])
     with pytest.raises(RateLimited) as limit:
         replay("claude", recorded).propose(brief_after())
     assert limit.value.seconds == pytest.approx(7200, abs=30)

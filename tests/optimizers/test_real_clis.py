@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from real_agent_clis import COMMANDS, install, isolated
 
-from fitness.optimizers.presets import PRESETS
+from fitness.optimizers.providers.presets import PRESETS
 
 pytestmark = pytest.mark.skipif(
     not os.environ.get("FITNESS_AGENT_CLIS"), reason="set FITNESS_AGENT_CLIS to a folder"

@@ -4,7 +4,7 @@ import pytest
 
 from fitness.core.errors import BrokenEnvironment
 from fitness.core.proposal import ProposalFailed, RateLimited
-from fitness.optimizers.refusals import Refusal, seconds_until_reset
+from fitness.optimizers.providers.refusals import Refusal, seconds_until_reset
 
 
 @pytest.mark.parametrize(

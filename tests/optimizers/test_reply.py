@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from proposer_rig import brief_after, reverted
 
 from fitness.core.limits import MAX_OUTPUT_BYTES
-from fitness.optimizers.reply import Reply, read_reply, reply_request
+from fitness.optimizers.providers.reply import Reply, read_reply, reply_request
 
 
 @pytest.mark.parametrize(

@@ -10,9 +10,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fitness.core.protocols import Completed
-from fitness.optimizers.cli_home import CliHome
-from fitness.optimizers.prices import why_unpriced
-from fitness.optimizers.transcripts import Transcript, read_claude, read_codex, read_gemini
+from fitness.optimizers.providers.cli_home import CliHome
+from fitness.optimizers.providers.prices import why_unpriced
+from fitness.optimizers.providers.transcripts import (
+    Transcript,
+    read_claude,
+    read_codex,
+    read_gemini,
+)
 
 # Enough to ride out a hiccup in mid-edit. Longer waits are the loop's, where they are shown.
 _RETRIES = 2

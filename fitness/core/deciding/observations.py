@@ -4,8 +4,8 @@ import math
 from typing import NamedTuple
 
 from fitness.core.composite import Fitness
-from fitness.core.drift import Level, Trend, Wander
-from fitness.core.noise import Scatter
+from fitness.core.deciding.drift import Level, Trend, Wander
+from fitness.core.deciding.noise import Scatter
 from fitness.core.reading import Reading
 
 _WINDOW = 48

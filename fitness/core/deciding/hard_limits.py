@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
+from fitness.core.deciding.noise import Scatter, deviation, widened
+from fitness.core.deciding.observations import Observations
 from fitness.core.metric import Metric
-from fitness.core.noise import Scatter, deviation, widened
-from fitness.core.observations import Observations
 from fitness.core.reading import average
 
 _ENOUGH = 12

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice, zip_longest
 
 from fitness.core.brief import Brief
-from fitness.core.brief_layout import Lines, Piece, Quote
-from fitness.core.ideas import words
+from fitness.core.learning.brief_layout import Lines, Piece, Quote
+from fitness.core.learning.ideas import words
+from fitness.core.learning.memory import Memory
+from fitness.core.learning.memory_text import describe_deltas, describe_predictions, signed
 from fitness.core.markdown import code
-from fitness.core.memory import Memory
-from fitness.core.memory_text import describe_deltas, describe_predictions, signed
 from fitness.core.trial import Changed, Status, Trial
 
 _SCOPES = (

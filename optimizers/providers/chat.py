@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from fitness.core.errors import BrokenEnvironment, ConfigError, FitnessError
 from fitness.core.proposal import ProposalFailed
 from fitness.core.values import is_number, one_line, require_number
-from fitness.optimizers.prices import Usage, list_price, why_unpriced
-from fitness.optimizers.refusals import Refusal
+from fitness.optimizers.providers.prices import Usage, list_price, why_unpriced
+from fitness.optimizers.providers.refusals import Refusal
 from fitness.system.secrets import mask_secrets
 
 if TYPE_CHECKING:

@@ -3,16 +3,16 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from fitness.core.action_ranking import rank_actions
 from fitness.core.authority import Mode
 from fitness.core.brief import Brief
-from fitness.core.brief_history import history_pieces, last_trial_pieces, scope_lines
-from fitness.core.brief_layout import Lines, Passage, Piece, Quote, lay_out
 from fitness.core.candidate import parameters
 from fitness.core.checks import red, red_output
+from fitness.core.learning.action_ranking import rank_actions
+from fitness.core.learning.brief_history import history_pieces, last_trial_pieces, scope_lines
+from fitness.core.learning.brief_layout import Lines, Passage, Piece, Quote, lay_out
+from fitness.core.learning.memory_text import signed
 from fitness.core.limits import MAX_BRIEF_BYTES
 from fitness.core.markdown import code
-from fitness.core.memory_text import signed
 from fitness.core.values import format_duration, format_number, one_line
 
 _ROOM_FOR_REPLY_PROTOCOL = 1_000

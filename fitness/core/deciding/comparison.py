@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fitness.core.noise import own_noise, trust
-from fitness.core.observations import Observations, Sample
+from fitness.core.deciding.noise import own_noise, trust
+from fitness.core.deciding.observations import Observations, Sample
 
 Weighted = Sequence[tuple[float, Sample]]
 Pairs = Sequence[tuple[Sample, Sample]]

@@ -8,7 +8,7 @@ simulations; docs/noise.md gives the method. Leads and errors are in units of th
 import math
 from enum import Enum, auto
 
-from fitness.core.effect_prior import EffectPrior
+from fitness.core.deciding.effect_prior import EffectPrior
 
 _USUAL_IDEA_COST = 3.0
 _USUAL_PRICE = 0.04

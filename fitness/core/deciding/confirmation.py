@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fitness.core.composite import Fitness
-from fitness.core.determinism import ties_wanted
-from fitness.core.hard_limits import Band, bands
-from fitness.core.intervals import gain_error, score_error, t_quantile
-from fitness.core.keep_rule import Read, Referee
-from fitness.core.noise import deviation, widened
+from fitness.core.deciding.determinism import ties_wanted
+from fitness.core.deciding.hard_limits import Band, bands
+from fitness.core.deciding.intervals import gain_error, score_error, t_quantile
+from fitness.core.deciding.keep_rule import Read, Referee
+from fitness.core.deciding.noise import deviation, widened
+from fitness.core.deciding.seeds import confirmation_seed
 from fitness.core.reading import Reading, mean_metrics
-from fitness.core.seeds import confirmation_seed
 from fitness.core.verdict import Gain
 
 _FEWEST_PAIRS, _MOST_PAIRS = 5, 16

@@ -9,8 +9,8 @@ from operator import ge
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
-from fitness.core.ideas import Ideas, words
-from fitness.core.patterns import failure_pattern, specific_failure
+from fitness.core.learning.ideas import Ideas, words
+from fitness.core.learning.patterns import failure_pattern, specific_failure
 from fitness.core.trial import Changed, Status, Trial
 
 if TYPE_CHECKING:
@@ -217,7 +217,7 @@ class Memory:
 
     def markdown(self, query: str | None = None) -> str:
         """A summary, or the entries that match `query`."""
-        from fitness.core.memory_text import memory_markdown
+        from fitness.core.learning.memory_text import memory_markdown
 
         return memory_markdown(self, query)
 
@@ -228,7 +228,7 @@ class Memory:
         return f"Memory({len(self.history)} trials, {len(self) - len(self.history)} recalled)"
 
     def _repr_html_(self) -> str:
-        from fitness.core.memory_text import memory_html
+        from fitness.core.learning.memory_text import memory_html
 
         return memory_html(self)
 

@@ -3,16 +3,16 @@
 import math
 from dataclasses import dataclass
 
-from fitness.core.comparison import Comparison, compare, level, weighted_metrics
 from fitness.core.composite import Fitness
-from fitness.core.determinism import ties_wanted
-from fitness.core.effect_prior import EffectPrior
-from fitness.core.hard_limits import Side, bands, judge_limits
-from fitness.core.noise import widened
-from fitness.core.observations import Observations
+from fitness.core.deciding.comparison import Comparison, compare, level, weighted_metrics
+from fitness.core.deciding.determinism import ties_wanted
+from fitness.core.deciding.effect_prior import EffectPrior
+from fitness.core.deciding.hard_limits import Side, bands, judge_limits
+from fitness.core.deciding.noise import widened
+from fitness.core.deciding.observations import Observations
+from fitness.core.deciding.reading_value import Advice, advise, incumbent_readings, price_of_reading
+from fitness.core.deciding.seeds import selection_seed
 from fitness.core.reading import Reading, average
-from fitness.core.reading_value import Advice, advise, incumbent_readings, price_of_reading
-from fitness.core.seeds import selection_seed
 from fitness.core.trial import Status
 from fitness.core.values import format_number
 

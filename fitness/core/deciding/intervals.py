@@ -8,7 +8,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from fitness.core.composite import Fitness
-from fitness.core.noise import deviation
+from fitness.core.deciding.noise import deviation
 from fitness.core.reading import Reading, average, mean_metrics
 from fitness.core.verdict import Gain
 

@@ -10,8 +10,8 @@ from typing import Any
 
 from fitness.core.protocols import Completed
 from fitness.core.values import is_number
-from fitness.optimizers.prices import Usage, list_price
-from fitness.optimizers.refusals import Refusal
+from fitness.optimizers.providers.prices import Usage, list_price
+from fitness.optimizers.providers.refusals import Refusal
 
 _GEMINI_LOGIN_EXIT = 41
 _PROVIDER_ERRORS = (

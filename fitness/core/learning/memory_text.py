@@ -5,8 +5,8 @@ from statistics import fmean
 from typing import NamedTuple
 
 from fitness.core.display import html_table
+from fitness.core.learning.memory import Memory
 from fitness.core.markdown import code
-from fitness.core.memory import Memory
 from fitness.core.trial import Status, Trial
 from fitness.core.values import format_number, one_line
 

@@ -1,0 +1,1 @@
+"""Deciding under noise: the keep rule and the final confirmation."""

@@ -1,0 +1,51 @@
+"""The stretches of a run that share a ruler, and the points of its curves."""
+
+from dataclasses import dataclass, field, replace
+
+from fitness.core import events
+from fitness.core.candidate import digest
+from fitness.core.composite import Fitness
+from fitness.core.instrument_score import InstrumentScore
+from fitness.core.reading import Reading
+from fitness.core.trial import Status, Trial
+
+
+@dataclass
+class Epoch:
+    """A stretch with one instrument and one definition."""
+
+    number: int
+    reason: str
+    after_trials: int
+    """How many trials were decided before it began."""
+    fitness: Fitness
+    instrument_id: str
+    baseline: Trial
+    incumbent: Trial
+    """Both as they read under this ruler. They have no score until the epoch is opened."""
+    opened: events.Opened | None = None
+    log: list[tuple[str, Reading] | tuple[str, str, Status]] = field(default_factory=list)
+    """The readings and contests from which the keep rule learns, in order."""
+    settled: dict[str, int] = field(default_factory=dict)
+    """The number of each candidate already kept or reverted, by key."""
+    confirmations: dict[str, list[Reading]] = field(default_factory=dict)
+    held_out_readings: dict[str, list[Reading]] = field(default_factory=dict)
+    """Private, by candidate key."""
+    ruler_id: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.ruler_id = digest([self.instrument_id, replace(self.fitness, origin=0.0).to_record()])
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """Where the run stood just after a trial, for curves."""
+
+    trial: int
+    at: float
+    elapsed: float
+    evaluations: int
+    epoch: int
+    best: Trial
+    instrument: InstrumentScore
+    score_noise: float

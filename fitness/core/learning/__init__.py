@@ -1,0 +1,1 @@
+"""What trials teach, and its form as the text of a brief."""

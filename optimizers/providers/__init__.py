@@ -1,0 +1,1 @@
+"""Starting agent CLIs and calling models, and reading what they answer."""
