@@ -1,5 +1,6 @@
 """Opens an epoch: the instrument is scored, and baseline and incumbent are read under it."""
 
+from dataclasses import replace
 from typing import Any
 
 from fitness.core import events
@@ -7,6 +8,7 @@ from fitness.core.authority import Tier
 from fitness.core.candidate import Candidate, candidate_key, changed_names, encode_candidate
 from fitness.core.checks import red
 from fitness.core.deciding.keep_rule import Read, Ruling
+from fitness.core.deciding.seeds import selection_seed
 from fitness.core.errors import BrokenEnvironment
 from fitness.core.trial import Status
 from fitness.loop.apparatus import Result
@@ -16,13 +18,19 @@ from fitness.loop.gate import Gate
 from fitness.loop.session import Session, output_of, problem_of, standing_of
 from fitness.loop.steps import Steps
 
+_SMALL_BUDGET = 10
+
 
 def read_baseline(session: Session) -> Steps[Result]:
     """The first reading, with the floor. A baseline that cannot be read ends the run."""
     start = session.state.epoch.baseline.candidate
     read = session.referee.opening(candidate_key(start), None)
-    job = session.job("measure", start, read.seed if read else 0, floor={}, checks={})
-    [result] = yield from session.insist([job], "compare")
+    jobs = [session.job("measure", start, read.seed if read else 0, floor={}, checks={})]
+    if _may_repeat_at_once(session):
+        jobs.append(
+            replace(jobs[0], seed=selection_seed(session.state.started.seed, 1), floor=None)
+        )
+    result, *_ = yield from session.insist(jobs, "compare")
     if problem := problem_of(result):
         output = output_of(result).strip()
         shown = f"\n\n{output}\n" if output and output not in problem else ""
@@ -33,6 +41,13 @@ def read_baseline(session: Session) -> Steps[Result]:
             "Nothing can be compared until the starting point measures. Fix that, then run again."
         )
     return result
+
+
+def _may_repeat_at_once(session: Session) -> bool:
+    """The keep rule will ask for a second reading, and every other worker is idle until then."""
+    state, left = session.state, session.readings_left()
+    affordable = state.rules.limits.cost is None and (left is None or left > _SMALL_BUDGET)
+    return session.width > 1 and affordable and not (state.check_only or state.epoch.log)
 
 
 def open_epoch(session: Session) -> Steps[None]:
