@@ -8,7 +8,7 @@ from typing import Any
 from fitness.core.errors import FitnessError
 from fitness.core.values import one_line
 from fitness.loop.apparatus import Job, Result
-from fitness.loop.steps import Alone, Call, Outcome, Request, Steps
+from fitness.loop.steps import Alone, Call, Outcome, Pause, Request, Steps
 from fitness.loop.workers import Workers, finished
 from fitness.system.process import end_all_processes
 
@@ -72,6 +72,8 @@ class Scheduler:
                     self._resume(task, [task.outcomes[i] for i in sorted(task.outcomes)])
             else:
                 self._deliver_proposal(task, future.result())
+        for task in [task for task in self._tasks if isinstance(task.request, Pause)]:
+            self._resume(task, None)
         self._grant_solitude()
         if self.workers.width > 1:
             # Fill the workers before the next proposals take their time.

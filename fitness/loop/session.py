@@ -58,6 +58,8 @@ class Session:
         self.record = journal.record
         self.under_way: set[int] = set()
         """The numbers of the trials being proposed or measured."""
+        self.being_read: set[tuple[str, int]] = set()
+        """The key and seed of each repeat that some trial is waiting for."""
         self.width = 1
         self._tally: _Tally | None = None
 

@@ -24,5 +24,9 @@ class Alone:
     """A wait until no other trial is being measured. None is, until this one ends."""
 
 
-Request: TypeAlias = list[Job] | Call | Alone
+class Pause:
+    """A short wait, in which the other trials move on."""
+
+
+Request: TypeAlias = list[Job] | Call | Alone | Pause
 Steps: TypeAlias = Generator[Request, Any, Outcome]

@@ -2,16 +2,17 @@
 
 from fitness.core import events
 from fitness.core.authority import Authorization
-from fitness.core.candidate import candidate_key
+from fitness.core.candidate import Candidate, candidate_key
 from fitness.core.checks import red
 from fitness.core.deciding.keep_rule import Read, Ruling
+from fitness.core.reading import Reading
 from fitness.core.trial import Status, Trial
 from fitness.loop.apparatus import Result
 from fitness.loop.attempt import Attempt
 from fitness.loop.contest import contest
 from fitness.loop.gate import Gate
 from fitness.loop.session import problem_of
-from fitness.loop.steps import Steps
+from fitness.loop.steps import Pause, Steps
 
 
 def try_target(attempt: Attempt, allowed: Authorization) -> Steps[events.Decided]:
@@ -43,8 +44,7 @@ def _challenge(attempt: Attempt, allowed: Authorization, rival: Trial) -> Steps[
             result = yield from attempt.measure_first(read.seed, "compare")
             return Result(floor=result.floor) if attempt.floor_failure(result) else result
         candidate = attempt.candidate if read.key == ours else rival.candidate
-        job = session.job("measure", candidate, read.seed)
-        return (yield from session.read(job, "compare", attempt.number))
+        return (yield from _repeat(attempt, candidate, read))
 
     def allowance() -> tuple[int | None, float | None]:
         return session.readings_left(attempt.number), session.budget().idea_cost
@@ -61,6 +61,21 @@ def _challenge(attempt: Attempt, allowed: Authorization, rival: Trial) -> Steps[
         return attempt.unusable(ruling)
     reason_to_keep = yield from _other_reason_to_keep(attempt, rival, ruling)
     return _ruled(attempt, allowed, (ours, theirs), ruling, reason_to_keep)
+
+
+def _repeat(attempt: Attempt, candidate: Candidate, read: Read) -> Steps[Result]:
+    """Trials side by side want the same reading of the incumbent, and one takes it for all."""
+    session, wanted = attempt.session, (read.key, read.seed)
+    if wanted in session.being_read:
+        while wanted in session.being_read:
+            yield Pause()
+        return Result(Reading(read.seed))
+    session.being_read.add(wanted)
+    try:
+        job = session.job("measure", candidate, read.seed)
+        return (yield from session.read(job, "compare", attempt.number))
+    finally:
+        session.being_read.discard(wanted)
 
 
 def _has_checks(attempt: Attempt) -> bool:

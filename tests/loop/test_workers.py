@@ -1,5 +1,7 @@
 import os
+import random
 import threading
+import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing import get_context
 
@@ -79,6 +81,20 @@ def test_budgets_hold_with_trials_under_way(stop):
     run = run_script(*range(11, 99), stop=stop, **threads(8))
     assert len(run.trials) == 10 if stop.evaluations is None else run.evaluations <= 23
     assert [trial.number for trial in run.trials] == list(range(1, len(run.trials) + 1))
+
+
+def test_trials_side_by_side_share_their_readings_of_the_incumbent():
+    calls = []
+
+    def noisy(candidate, seed):
+        calls.append((candidate["x"], seed))
+        time.sleep(0.005)
+        return {"x": candidate["x"] + random.Random(f"{candidate} {seed}").gauss(0, 1)}
+
+    run_script(*(10 + n / 20 for n in range(1, 25)), goal=Goal(noisy, POINTS), **threads(8))
+    # The keep rule repeats one seed on purpose, to learn whether the seed sets the noise.
+    assert len(calls) > 40
+    assert len(calls) - len(set(calls)) <= 1
 
 
 def test_notebook_functions_run_in_processes_with_a_gpu_each_and_a_death_costs_one_trial():
