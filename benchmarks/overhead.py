@@ -100,6 +100,7 @@ def peer(trials: int, seconds: float, busy: bool) -> dict[str, float]:
 
 
 def growth() -> dict[str, float]:
+    """Means over the latter half of the trials, so that rare garbage collections average out."""
     ticks: list[tuple[float, float]] = []
     callbacks = [lambda _: ticks.append((time.perf_counter(), time.process_time()))]
     run = run_ours(10_000, Evaluator(), callbacks=callbacks)
@@ -117,9 +118,9 @@ def growth() -> dict[str, float]:
     text = str(brief)
     return {
         "ms per trial at 1,000": (clock[999] - clock[499]) * 2,
-        "ms per trial at 10,000": (clock[9999] - clock[9499]) * 2,
+        "ms per trial at 10,000": (clock[9999] - clock[4999]) / 5,
         "CPU ms per trial at 1,000": (cpu[999] - cpu[499]) * 2,
-        "CPU ms per trial at 10,000": (cpu[9999] - cpu[9499]) * 2,
+        "CPU ms per trial at 10,000": (cpu[9999] - cpu[4999]) / 5,
         "s from the last trial until MLflow has all": ended - clock[-1],
         "MB, own process": megabytes[0],
         "MB, courier": sum(megabytes[1:]),

@@ -111,7 +111,7 @@ def through_the_cli(folder: Path, trials: int) -> float:
         started = time.perf_counter()
         env = {**os.environ, "FITNESS_TRACKING": "0"}
         done = subprocess.run(
-            [*command, f"--trials={count}"], cwd=folder, env=env, stdout=subprocess.PIPE
+            [*command, f"--trials={count}"], cwd=folder, env=env, capture_output=True
         )
         seconds.append(time.perf_counter() - started)
         if json.loads(done.stdout)["trials"] != count:

@@ -64,10 +64,12 @@ def _challenge(attempt: Attempt, allowed: Authorization, rival: Trial) -> Steps[
 
 
 def _repeat(attempt: Attempt, candidate: Candidate, read: Read) -> Steps[Result]:
-    """Trials side by side want the same reading of the incumbent, and one takes it for all."""
+    """Take a repeat, or wait for another trial's that may answer the same question."""
     session, wanted = attempt.session, (read.key, read.seed)
-    if wanted in session.being_read:
-        while wanted in session.being_read:
+    # Until noise has shown, every repeat asks only whether there is any.
+    awaited = session.being_read & {wanted} if session.referee.seen.noisy else {*session.being_read}
+    if awaited:
+        while awaited & session.being_read:
             yield Pause()
         return Result(Reading(read.seed))
     session.being_read.add(wanted)
