@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from fitness.api.run import Run
-from fitness.api.runner import Options, Runner
+from fitness.api.runner import Options, Progress, Runner
 from fitness.core.brief import Brief
 from fitness.core.candidate import Candidate, encode_candidate
 from fitness.core.errors import ConfigError
@@ -21,7 +21,7 @@ from fitness.core.values import one_line, require_count
 from fitness.loop.endings import Ending, due_ending, spent_budget
 from fitness.loop.engine import Supervisor
 from fitness.loop.runs import Plan
-from fitness.memory.store import Store
+from fitness.memory.store import STORE, Store
 
 Callback = Callable[..., object]
 
@@ -35,7 +35,7 @@ def optimize(
     name: str | None = None,
     seed: int | None = None,
     new: bool = False,
-    store: str | os.PathLike[str] = ".fitness",
+    store: str | os.PathLike[str] = STORE,
     tracking: bool = True,
     progress: bool = True,
     callbacks: Sequence[Callback] | None = None,
@@ -59,10 +59,10 @@ def optimize(
     plan = _plan(goal, start, stop, name, seed, new)
     start = {**(getattr(optimizer, "start", None) or {}), **plan.start}
     plan = replace(plan, start=start, space=_recorded_space(optimizer))
-    options = _options(store, tracking, callbacks, workers, executor, gpus)
-    shown = "none" if not progress else "lines" if supervisor else "live"
+    shown: Progress = "none" if not progress else "lines" if supervisor else "live"
+    options = _options(store, tracking, shown, callbacks, workers, executor, gpus)
     _require_known_cost(plan.stop, optimizer, None)
-    runner = Runner(goal, plan, replace(options, progress=shown))  # type: ignore[arg-type]
+    runner = Runner(goal, plan, options)
     try:
         with runner.working():
             runner.begin()
@@ -94,7 +94,7 @@ class Loop:
         name: str | None = None,
         seed: int | None = None,
         new: bool = False,
-        store: str | os.PathLike[str] = ".fitness",
+        store: str | os.PathLike[str] = STORE,
         tracking: bool = True,
         progress: bool = True,
         callbacks: Sequence[Callback] | None = None,
@@ -103,8 +103,8 @@ class Loop:
         executor: Executor | None = None,
         gpus: Sequence[int | str] = (),
     ) -> None:
-        options = _options(store, tracking, callbacks, workers, executor, gpus)
-        options = replace(options, progress="lines" if progress else "none")
+        shown: Progress = "lines" if progress else "none"
+        options = _options(store, tracking, shown, callbacks, workers, executor, gpus)
         self._runner = Runner(goal, _plan(goal, start, stop, name, seed, new), options)
         self._after, self._has_recalled = after, False
         with self._runner.working():
@@ -213,6 +213,7 @@ def _plan(
 def _options(
     store: str | os.PathLike[str],
     tracking: bool,
+    progress: Progress,
     callbacks: Sequence[Callback] | None,
     workers: int | None,
     executor: Executor | None,
@@ -228,6 +229,7 @@ def _options(
     return Options(
         Store(store),
         tracking,
+        progress,
         callbacks=[callbacks] if callable(callbacks) else list(callbacks or ()),
         workers=None if workers is None else require_count("workers", workers, at_least=1),
         executor=executor,

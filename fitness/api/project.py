@@ -21,7 +21,7 @@ from fitness.formats.goal_file.text import GOAL_FILE, find_goal_file, located
 from fitness.instruments.with_artifacts import WithArtifacts
 from fitness.loop.runs import Plan
 from fitness.loop.survey import Survey, survey
-from fitness.memory.store import STORE, Store
+from fitness.memory.store import HTML_REPORT, STORE, Store
 from fitness.system.process import failure_reason, run_process
 from fitness.system.value_workspace import ValueWorkspace
 
@@ -148,7 +148,7 @@ class Project:
 
             facts = {"NAME": run.name, "VERDICT": run.verdict, "STOP_REASON": run.stop_reason}
             env = {f"FITNESS_{key}": str(value or "") for key, value in facts.items()}
-            env["FITNESS_REPORT"] = str(self.store.run_folder(run.name, run.number) / "report.html")
+            env["FITNESS_REPORT"] = str(self.store.run_folder(run.name, run.number) / HTML_REPORT)
             summary, folder = json_text(run.to_record()), self.file.folder
             done = run_process(command, cwd=folder, env=env, stdin=summary, timeout=_AFTER_TIMEOUT)
             if not done.ok:

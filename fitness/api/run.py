@@ -17,7 +17,7 @@ from fitness.core.state import RunState
 from fitness.core.stopping import StopReason
 from fitness.core.trial import Status, Trial
 from fitness.core.verdict import Gain, Verdict
-from fitness.memory.store import Store
+from fitness.memory.store import STORE, Store
 
 if TYPE_CHECKING:
     import optuna
@@ -199,7 +199,7 @@ def load(
     name: str | None = None,
     number: int | None = None,
     *,
-    store: str | os.PathLike[str] = ".fitness",
+    store: str | os.PathLike[str] = STORE,
 ) -> Run:
     """A stored run: by default the latest of the goal that was last active."""
     opened = Store(store)

@@ -26,10 +26,12 @@ from fitness.loop.scheduler import Scheduler
 from fitness.loop.session import Session
 from fitness.loop.workers import hire
 from fitness.memory.inbox import Inbox
-from fitness.memory.store import Store
+from fitness.memory.store import REPORTS, Store
 from fitness.system.interrupts import watching_interrupts
 from fitness.system.secrets import mask_secrets
 from fitness.system.value_workspace import ValueWorkspace
+
+Progress = Literal["live", "lines", "none"]
 
 _idle: dict[Path, "Runner"] = {}
 """Loops that await their next attempt. Running their cell again takes the run over."""
@@ -41,7 +43,7 @@ class Options:
 
     store: Store | None
     tracking: bool = True
-    progress: Literal["live", "lines", "none"] = "live"
+    progress: Progress = "live"
     callbacks: Sequence[Callable[..., object]] = ()
     workers: int | None = None
     executor: Executor | None = None
@@ -211,7 +213,7 @@ class Runner:
         if state.steps and self._owes_results:
             folder, run = store.run_folder(self.plan.name, state.started.number), self.run
             try:
-                for name in ("report.html", "report.md"):
+                for name in REPORTS:
                     run.report(folder / name)
             except FitnessError as error:
                 self.warn(str(error))

@@ -115,15 +115,16 @@ def report(
     as_json: AsJson = False,
 ) -> None:
     """Write the report as one HTML page, and as Markdown for a pull request."""
+    from fitness.memory.store import MARKDOWN_REPORT, REPORTS
+
     run = find_run(name, run_number)
     folder = find_store().run_folder(run.name, run.number)
-    paths = [
-        run.report(p) for p in ([path] if path else [folder / "report.html", folder / "report.md"])
-    ]
+    paths = [run.report(p) for p in ([path] if path else [folder / file for file in REPORTS])]
     if as_json:
         print_json({"markdown" if p.suffix == ".md" else "html": str(p) for p in paths})
     elif markdown:
-        print(run.report(folder / "report.md").read_text(encoding="utf-8"))
+        own = folder / MARKDOWN_REPORT
+        print((own if own in paths else run.report(own)).read_text(encoding="utf-8"))
     else:
         print(*paths, sep="\n")
 

@@ -17,14 +17,13 @@ from fitness.memory.mlflow_bulk import insert_children, insert_points
 from fitness.memory.mlflow_records import ChildRecord, Point, milliseconds
 from fitness.memory.mlflow_store import MEMORY_VERSION, Tracker
 from fitness.memory.recollection import MEMORY_FILE, encode_memory, recollect, scrubbed
-from fitness.memory.store import LEDGER
+from fitness.memory.store import LEDGER, REPORTS
 
 _CHECKPOINT = "fitness.ledger_lines"
 """How many lines of the ledger have arrived whole."""
 _LINES_PER_BATCH = 3000
 _MEMORY_TIME_SHARE = 0.02
 """Of a live run's time, how much may go into uploading its memory in case it is killed."""
-_REPORTS = ("report.html", "report.md")
 
 
 class Replica:
@@ -204,7 +203,7 @@ class Replica:
         has_held_out = state.held_out_checks or any(e.held_out_readings for e in state.epochs)
         if not state.finished and (has_held_out or not state.paused):
             return None
-        written = [name for name in _REPORTS if (self._folder / name).exists()]
+        written = [name for name in REPORTS if (self._folder / name).exists()]
         for name in written:
             text = (self._folder / name).read_text(encoding="utf-8", errors="replace")
             self._tracker.client.log_text(self._id, scrubbed(text), name)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 STORE = ".fitness"
 LEDGER = "ledger.jsonl"
+HTML_REPORT, MARKDOWN_REPORT = REPORTS = ("report.html", "report.md")
 
 
 class Store:
