@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -83,7 +84,15 @@ class Keeper:
         finally:
             self.channel.close()
         if self._mark and self.process.returncode:
-            program.kill_marked(self._mark)
+            _kill_orphans(self._mark)
+
+
+def _kill_orphans(mark: str) -> None:
+    """One sweep misses a process that is forked during it, or whose `exec` hides its mark."""
+    give_up, clean_sweeps = time.monotonic() + program.KILL_SECONDS, 0
+    while clean_sweeps < 2 and time.monotonic() < give_up:
+        clean_sweeps = 0 if program.kill_marked(mark) else clean_sweeps + 1
+        time.sleep(0.02)
 
 
 # Reentrant, because a signal handler may end all commands while its own thread holds the lock.
