@@ -20,11 +20,11 @@ from optuna.distributions import (
 
 from fitness.core.candidate import Candidate, encode_candidate
 from fitness.core.errors import ConfigError
+from fitness.core.limits import MAX_PARAMETERS
 from fitness.core.values import is_number, one_line
 
 Array: TypeAlias = NDArray[Any]
 
-MAX_PARAMETERS = 1_000
 _EXAMPLE = '{"rate": FloatDistribution(0.01, 1, log=True)}, from optuna.distributions'
 
 

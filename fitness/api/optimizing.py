@@ -147,7 +147,7 @@ class Loop:
                 self._runner.engine.review(number, approved=approve, comment=comment)
         if refusal:
             raise ConfigError(refusal)
-        return next(iter(self._runner.state.trials[decided:]), None)
+        return next((trial.detached() for trial in self._runner.state.trials[decided:]), None)
 
     def finish(self) -> Run:
         """Confirm the result with fresh readings, and give the verdict."""

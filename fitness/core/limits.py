@@ -2,6 +2,8 @@
 
 MAX_METRICS = 200
 """Declared metrics in one definition."""
+MAX_PARAMETERS = 1_000
+"""In the space of one search."""
 MAX_RECORDED_NUMBERS = 1_000
 """Numbers recorded from one reading. Declared metrics come first."""
 MAX_CASES = 100_000

@@ -79,6 +79,17 @@ def format_number(value: float) -> str:
     return f"{value:.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
 
 
+def signed(value: float | None) -> str:
+    """A change in points. One too small for two decimals still shows that it is not zero."""
+    if value is None:
+        return ""
+    if math.isinf(value):
+        return "+∞" if value > 0 else "-∞"
+    if 1e-9 < abs(value) < 0.005:
+        return f"{value:+.1g}"
+    return f"{value:+z.2f}" if abs(value) < 1e5 else f"{value:+.3g}"
+
+
 def clip(text: str, limit: int) -> str:
     """At most `limit` characters. Most come from the end, where output holds its error."""
     if len(text) <= limit:

@@ -7,6 +7,7 @@ from fitness.core.candidate import Candidate, candidate_key
 from fitness.core.composite import Fitness
 from fitness.core.deciding.intervals import held_out_gain
 from fitness.core.deciding.keep_rule import Ruling
+from fitness.core.deciding.seeds import held_out_seed
 from fitness.core.errors import BrokenEnvironment, UnusableReading
 from fitness.core.goal import HeldOut
 from fitness.core.held_out import usable_held_out
@@ -78,7 +79,7 @@ class Gate:
         have = len(usable_held_out(session.state, candidate_key(candidate)))
         if self.held_out.measure is None or have >= readings:
             return ""
-        seeds = [(session.state.started.seed + 7919 * (i + 1)) % 2**31 for i in range(readings)]
+        seeds = [held_out_seed(session.state.started.seed, i) for i in range(readings)]
         jobs = [session.job("held_out", candidate, seed) for seed in seeds[have:]]
         results = yield from session.insist(jobs, "held_out")
         problems = (f"{problem_of(r)}\n{output_of(r)}".strip() for r in results if problem_of(r))

@@ -7,7 +7,7 @@ from fitness.core.composite import Fitness
 from fitness.core.metric import Metric
 from fitness.core.state import RunState
 from fitness.core.trial import Status
-from fitness.core.values import format_number
+from fitness.core.values import format_number, signed
 from fitness.views import wording
 from fitness.views.document import Block, Bullets, Section, Table, Toned, Words
 
@@ -72,14 +72,10 @@ def _column(state: RunState) -> dict[str, Words]:
         "verdict": wording.standing_label(state),
         "baseline": wording.lead_text(fitness, state.baseline),
         "best": Toned(wording.lead_text(fitness, state.best), "strong"),
-        "gain": wording.signed(gain.estimate) + wording.judged_unit(state) if gain else "",
-        "95% interval": (
-            f"{wording.signed(gain.low)} to {wording.signed(gain.high)}" if gain and bounded else ""
-        ),
+        "gain": signed(gain.estimate) + wording.judged_unit(state) if gain else "",
+        "95% interval": (f"{signed(gain.low)} to {signed(gain.high)}" if gain and bounded else ""),
         "held-out gain": (
-            wording.signed(finished.held_out_gain.estimate)
-            if finished and finished.held_out_gain
-            else ""
+            signed(finished.held_out_gain.estimate) if finished and finished.held_out_gain else ""
         ),
         "instrument": f"{state.instrument.value:.0f}" if state.epoch.opened else "",
         "trials": f"{len(state.trials):,}",

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from fitness.core.state import RunState
 from fitness.core.trial import Status
-from fitness.core.values import one_line
+from fitness.core.values import one_line, signed
 from fitness.core.verdict import Verdict
 from fitness.views import outcome, wording
 from fitness.views.document import Block, Bullets, Paragraph, Section, Table, Toned, Words
@@ -90,7 +90,7 @@ def _for_the_next_run(state: RunState) -> Iterator[str]:
     latest = state.trials[state.epoch.after_trials :]
     near = [t for t in latest if t.status is Status.INCONCLUSIVE and t.number > state.best.number]
     for trial in sorted(near, key=lambda trial: -(trial.delta or 0))[:3]:
-        seen = f"{one_line(trial.action, 120)} ({wording.signed(trial.delta)})"
+        seen = f"{one_line(trial.action, 120)} ({signed(trial.delta)})"
         yield f"try trial {trial.number} again, as noise hid the answer: {seen}"
 
 

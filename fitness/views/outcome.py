@@ -10,7 +10,7 @@ from fitness.core.reading import CheckResult
 from fitness.core.score import Score
 from fitness.core.state import RunState
 from fitness.core.trial import Status, Trial
-from fitness.core.values import clip, format_number, one_line
+from fitness.core.values import clip, format_number, one_line, signed
 from fitness.views import wording
 from fitness.views.document import (
     Banner,
@@ -214,7 +214,7 @@ def held_out(state: RunState) -> Section:
     if state.finished and state.finished.held_out_gain:
         unit = wording.judged_unit(state)
         unseen_gain = wording.gain_text(state.finished.held_out_gain, unit)
-        visible = wording.signed(state.finished.gain.estimate) + unit
+        visible = signed(state.finished.gain.estimate) + unit
         blocks.append(Paragraph(f"Held-out gain {unseen_gain}, against {visible} visible."))
     return Section("Visible against held-out", blocks)
 

@@ -1,7 +1,7 @@
 """A run in progress: what it is doing, and how much is left."""
 
 from fitness.core.state import RunState
-from fitness.core.values import format_duration, one_line
+from fitness.core.values import format_duration, one_line, signed
 from fitness.views import wording
 from fitness.views.document import Facts, Toned, Words
 
@@ -15,7 +15,7 @@ def best_text(state: RunState) -> str:
     text = f"{wording.lead_name(fitness)} {wording.lead_text(fitness, best)}"
     if not best.number:
         return f"{text} (the baseline)"
-    gain = wording.signed(best.score - baseline.score) + wording.gain_unit(fitness)
+    gain = signed(best.score - baseline.score) + wording.gain_unit(fitness)
     return f"{text} (trial {best.number}, {gain} from {wording.lead_text(fitness, baseline)})"
 
 

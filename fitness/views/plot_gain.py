@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from fitness.core.errors import ConfigError
 from fitness.core.state import RunState
 from fitness.core.trial import Changed, Status, Trial
-from fitness.core.values import require_choice, require_count
+from fitness.core.values import require_choice, require_count, signed
 from fitness.core.weights import comparable
 from fitness.views import canvas, wording
 from fitness.views.curves import COLOURS
@@ -149,7 +149,7 @@ def _draw_step(axes: Axes, row: int, start: float, delta: float, colour: str) ->
     axes.barh(row, delta, left=start, height=0.62, color=colour)
     end = (max(start, start + delta), row)
     where: dict[str, Any] = {"xytext": (4, 0), "textcoords": "offset points", "va": "center"}
-    axes.annotate(wording.signed(delta), end, fontsize=9, **where)
+    axes.annotate(signed(delta), end, fontsize=9, **where)
 
 
 def _draw_components(axes: Axes, rows: Sequence[Mapping[str, float]]) -> list[tuple[Any, str]]:

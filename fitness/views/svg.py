@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from html import escape
 
 from fitness.core.state import RunState
-from fitness.core.values import one_line
+from fitness.core.values import one_line, signed
 from fitness.views import wording
 from fitness.views.curves import COLOURS, DOT_COLOURS, Level, Progress, progress
 from fitness.views.document import Picture
@@ -86,7 +86,7 @@ class _Chart:
     def keeps(self) -> Iterator[str]:
         largest = sorted(self._curve.keeps, key=lambda dot: -(dot.trial.delta or 0))
         for position, value, trial in largest[:_MOST_KEEPS]:
-            tip = f"Trial {trial.number}, {wording.signed(trial.delta)}: {one_line(trial.action)}"
+            tip = f"Trial {trial.number}, {signed(trial.delta)}: {one_line(trial.action)}"
             where = f'cx="{self._x(position)}" cy="{self._y(value)}" r="4.5"'
             yield f'<circle {where} fill="{COLOURS["kept"]}"><title>{escape(tip)}</title></circle>'
 

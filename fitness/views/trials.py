@@ -6,7 +6,7 @@ from fitness.core.candidate import files, parameters
 from fitness.core.reading import CheckResult
 from fitness.core.state import RunState
 from fitness.core.trial import Changed, Status, Trial
-from fitness.core.values import one_line
+from fitness.core.values import one_line, signed
 from fitness.views import wording
 from fitness.views.document import Banner, Block, Bullets, Code, Facts, Section, Table, Toned, Words
 from fitness.views.outcome import file_change
@@ -45,10 +45,10 @@ def line_parts(
 def delta_text(state: RunState, trial: Trial) -> str:
     """The change in the score that the trial set out to raise."""
     if trial.changed is Changed.INSTRUMENT:
-        return wording.signed(trial.instrument_delta)
+        return signed(trial.instrument_delta)
     if trial.delta is None or trial.changed is Changed.DEFINITION:
         return ""
-    return wording.signed(trial.delta) + wording.gain_unit(state.epochs[trial.epoch].fitness)
+    return signed(trial.delta) + wording.gain_unit(state.epochs[trial.epoch].fitness)
 
 
 def detail(state: RunState, trial: Trial) -> list[Block]:
@@ -74,7 +74,7 @@ def trial_facts(state: RunState, trial: Trial) -> Facts:
         lead += f" ({delta_text(state, trial)} against the incumbent)"
     instrument = "" if trial.instrument_score is None else f"{trial.instrument_score:.0f}"
     if trial.instrument_delta is not None:
-        instrument += f" ({wording.signed(trial.instrument_delta)})"
+        instrument += f" ({signed(trial.instrument_delta)})"
     spent = [wording.duration(trial.seconds), wording.count(trial.readings, "reading")]
     spent += [wording.money(trial.cost)] * bool(trial.cost)
     spent += [wording.count(trial.tokens, "token")] * bool(trial.tokens)
@@ -85,7 +85,7 @@ def trial_facts(state: RunState, trial: Trial) -> Facts:
         ("Reason", one_line(trial.reason, 1000)),
         ("Changed", "" if trial.changed is Changed.TARGET else f"the {trial.changed}"),
         (wording.lead_name(fitness) if fitness.relative else "Score", lead),
-        ("Predicted", "" if trial.expect is None else wording.signed(trial.expect)),
+        ("Predicted", "" if trial.expect is None else signed(trial.expect)),
         ("Instrument", instrument),
         ("Hypothesis", one_line(trial.hypothesis, 1000)),
         ("Lesson", one_line(trial.lesson, 1000)),

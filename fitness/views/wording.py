@@ -11,7 +11,7 @@ from fitness.core.reading import CheckResult
 from fitness.core.state import RunState
 from fitness.core.stopping import StopReason
 from fitness.core.trial import Status, Trial
-from fitness.core.values import format_duration, one_line
+from fitness.core.values import format_duration, one_line, signed
 from fitness.core.verdict import Gain, Verdict
 from fitness.views.document import Tone, Toned, printable
 
@@ -55,17 +55,6 @@ def points(value: float | None) -> str:
     if value is None:
         return ""
     return f"{value:z.2f}" if abs(value) < 1e5 else f"{value:.3g}"
-
-
-def signed(value: float | None) -> str:
-    """A change in points. One too small for two decimals still shows that it is not zero."""
-    if value is None:
-        return ""
-    if math.isinf(value):
-        return "+∞" if value > 0 else "-∞"
-    if 1e-9 < abs(value) < 0.005:
-        return f"{value:+.1g}"
-    return f"{value:+z.2f}" if abs(value) < 1e5 else f"{value:+.3g}"
 
 
 def change(value: float | None) -> Toned:

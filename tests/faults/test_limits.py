@@ -10,7 +10,6 @@ from toy_goals import POINTS, open_loop
 
 from fitness import ConfigError, Fitness, Goal, Metric, Project
 from fitness.core import limits
-from fitness.optimizers.search_space import MAX_PARAMETERS
 
 
 def nested(depth):
@@ -119,7 +118,7 @@ LIMITS = [
     (goal_md_bytes, limits.MAX_GOAL_BYTES, "limit is 1,000,000"),
     (goal_nesting, limits.MAX_NESTING + 1, "over 32 deep"),
     (metrics, limits.MAX_METRICS, "Keep it to 200"),
-    (parameters, MAX_PARAMETERS, "Keep it to 1000"),
+    (parameters, limits.MAX_PARAMETERS, "Keep it to 1000"),
     (candidate_nesting, limits.MAX_NESTING, "over 32 deep"),
     (start_bytes, limits.MAX_CANDIDATE_BYTES, "over 10 MB"),
     (candidate_bytes, limits.MAX_CANDIDATE_BYTES, "over 10 MB"),

@@ -15,6 +15,11 @@ def confirmation_seed(run_seed: int, best_key: str, index: int) -> int:
     return _HALF + _spread(f"{run_seed}/{best_key}/{index}")
 
 
+def held_out_seed(run_seed: int, index: int) -> int:
+    """The same for every candidate, so that held-out readings pair up."""
+    return (run_seed + 7919 * (index + 1)) % (2 * _HALF)
+
+
 def _spread(label: str) -> int:
     # Neighbouring seeds would overlap in instruments that use `seed + i` for their i-th part.
     return int.from_bytes(blake2b(label.encode(), digest_size=4).digest()) % _HALF

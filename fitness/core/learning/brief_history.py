@@ -7,9 +7,10 @@ from fitness.core.brief import Brief
 from fitness.core.learning.brief_layout import Lines, Piece, Quote
 from fitness.core.learning.ideas import words
 from fitness.core.learning.memory import Memory
-from fitness.core.learning.memory_text import describe_deltas, describe_predictions, signed
+from fitness.core.learning.memory_text import describe_deltas, describe_predictions
 from fitness.core.markdown import code
 from fitness.core.trial import Changed, Status, Trial
+from fitness.core.values import signed
 
 _SCOPES = (
     "Work on one component, in one file or value, and deal with that cause first.",

@@ -10,10 +10,9 @@ from fitness.core.checks import red, red_output
 from fitness.core.learning.action_ranking import rank_actions
 from fitness.core.learning.brief_history import history_pieces, last_trial_pieces, scope_lines
 from fitness.core.learning.brief_layout import Lines, Passage, Piece, Quote, lay_out
-from fitness.core.learning.memory_text import signed
 from fitness.core.limits import MAX_BRIEF_BYTES
 from fitness.core.markdown import code
-from fitness.core.values import format_duration, format_number, one_line
+from fitness.core.values import format_duration, format_number, one_line, signed
 
 _ROOM_FOR_REPLY_PROTOCOL = 1_000
 _OUTPUTS_SHOWN = 3

@@ -8,7 +8,7 @@ from fitness.core.display import html_table
 from fitness.core.learning.memory import Memory
 from fitness.core.markdown import code
 from fitness.core.trial import Status, Trial
-from fitness.core.values import format_number, one_line
+from fitness.core.values import format_number, one_line, signed
 
 _ROWS = 15
 _MATCHES = 50
@@ -28,12 +28,6 @@ class _Table(NamedTuple):
     def caption(self) -> str:
         cut = self.total > len(self.rows)
         return f"{self.title} ({len(self.rows)} of {self.total})" if cut else self.title
-
-
-def signed(delta: float | None) -> str:
-    if delta is None:
-        return ""
-    return f"{delta:+.2f}" if 0.01 <= abs(delta) < 1e6 else f"{delta + 0.0:+.2g}"
 
 
 def describe_deltas(deltas: Mapping[str, float]) -> str:
