@@ -22,11 +22,12 @@ def exact(rng, truth, seed, time):
 class Bout:
     """`read(rng, truth, seed, time)` gives the metrics of one reading."""
 
-    def __init__(self, read=normal, start=0.0, *, fitness=Y, seed=0, left=None):
+    def __init__(self, read=normal, start=0.0, *, fitness=Y, seed=0, left=None, searching=False):
+        self._searching = searching
         self.referee, self._read, self._rng = Referee(fitness, seed), read, random.Random(seed)
         self.truths, self.incumbent = {"0": start}, "0"
         self.reads, self.log = [], []
-        while read := self.referee.opening("0", left):
+        while read := self.referee.opening("0", left, searching=searching):
             self._observe(read)
 
     @property
@@ -44,7 +45,11 @@ class Bout:
         while True:
             remaining = None if left is None else left - (len(self.reads) - before)
             step = self.referee.step(
-                key, self.incumbent, readings_left=remaining, idea_cost=idea_cost
+                key,
+                self.incumbent,
+                readings_left=remaining,
+                idea_cost=idea_cost,
+                point=self._searching,
             )
             if not isinstance(step, Read):
                 break

@@ -32,6 +32,7 @@ class NothingReads(BrokenEnvironment):
 def conclude(session: Session, stop_reason: StopReason, detail: str = "") -> Steps[events.Finished]:
     """What the run may claim as it stands. The caller records it, if the run is to end."""
     state = session.state
+    yield from _test_the_seed(session)
     unreadable = yield from _take_confirmations(session)
     judged = _confirmation(session, state.judged_by)
     if unreadable and state.epoch.incumbent.number:
@@ -76,6 +77,16 @@ def _confirmations(session: Session) -> tuple[list[Reading], list[Reading]]:
 
 def _confirmation(session: Session, fitness: Fitness) -> Confirmation:
     return confirm(session.referee, fitness, *_keys(session), *_confirmations(session))
+
+
+def _test_the_seed(session: Session) -> Steps[None]:
+    """The report says whether the seed sets the noise. A search has not spent a reading on that."""
+    budget, referee = session.budget(), session.referee
+    spared = budget.readings_left(session.reserved(budget) - 1) != 0
+    if spared and referee.seed_is_untested(budget.capacity):
+        best = session.state.epoch.incumbent.candidate
+        seed = referee.recheck(candidate_key(best)).seed
+        yield from session.read(session.job("measure", best, seed), "compare")
 
 
 def _take_confirmations(session: Session) -> Steps[str]:

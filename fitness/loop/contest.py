@@ -20,6 +20,8 @@ def contest(
     incumbent: str,
     take: Take,
     allowance: Callable[[], tuple[int | None, float | None]],
+    *,
+    point: bool = False,
 ) -> Steps[Ruling | Result]:
     """The ruling, or the result with which the challenger failed.
 
@@ -33,7 +35,9 @@ def contest(
             left = 0
         if unread and left is not None:
             left = max(1, left)
-        step = referee().step(challenger, incumbent, readings_left=left, idea_cost=idea_cost)
+        step = referee().step(
+            challenger, incumbent, readings_left=left, idea_cost=idea_cost, point=point
+        )
         if isinstance(step, Ruling):
             return step
         if step.key == incumbent:
@@ -46,11 +50,18 @@ def contest(
 
 
 def learn_noise(
-    referee: Callable[[], Referee], key: str, take: Take, left: Callable[[], int | None]
+    referee: Callable[[], Referee],
+    key: str,
+    take: Take,
+    left: Callable[[], int | None],
+    *,
+    searching: bool = False,
 ) -> Steps[None]:
     """Repeat a baseline that has been read once, as often as the keep rule needs."""
     failures = 0
-    while failures < _TRIES and left() != 0 and (read := referee().opening(key, left())):
+    while failures < _TRIES and left() != 0:
+        if not (read := referee().opening(key, left(), searching=searching)):
+            break
         failures += bool(problem_of((yield from take(_past_failures(read, failures)))))
 
 

@@ -66,7 +66,10 @@ def open_epoch(session: Session) -> Steps[None]:
     number, leader, result = 0, start, first
     if len(candidates) > 1:
         number, leader, result = yield from _choose_leader(session, first, take)
-    yield from learn_noise(lambda: session.referee, base, take, session.readings_left)
+    searching = bool(session.state.rules.space)
+    yield from learn_noise(
+        lambda: session.referee, base, take, session.readings_left, searching=searching
+    )
     yield from gate.check(0, start)
     yield from gate.check(number, leader)
     referee = session.referee

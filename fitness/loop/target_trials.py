@@ -54,7 +54,8 @@ def _challenge(attempt: Attempt, allowed: Authorization, rival: Trial) -> Steps[
         yield from attempt.measure_first(session.referee.recheck(ours).seed, "probe")
         if attempt.first and problem_of(attempt.first):
             return attempt.floor_failure(attempt.first) or attempt.unusable(attempt.first)
-    ruling = yield from contest(lambda: session.referee, ours, theirs, take, allowance)
+    point = attempt.proposal.standalone
+    ruling = yield from contest(lambda: session.referee, ours, theirs, take, allowance, point=point)
     if failure := attempt.floor_failure(attempt.first or Result()):
         return failure
     if not isinstance(ruling, Ruling):

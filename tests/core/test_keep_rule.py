@@ -268,3 +268,40 @@ def test_the_first_keep_is_repeated_however_long_the_baseline_was_steady():
     bout = Bout(noise(lambda r, v, s, t: v + math.pi + (r.gauss() if v > 0 else 0)))
     keeps(bout, [-1] * 20 + [50])
     assert bout.referee.score_noise > 0
+
+
+@pytest.mark.parametrize("name", NOISES)
+def test_pure_noise_is_seldom_kept_in_a_search(name):
+    bouts = [Bout(NOISES[name], seed=seed, searching=True) for seed in range(40)]
+    assert sum(keeps(bout, [0] * 60) for bout in bouts) <= 0.6 * len(bouts)
+
+
+@pytest.mark.parametrize("step", [40, 0.1234567])
+def test_a_search_without_noise_repeats_one_of_its_first_readings(step):
+    bout = Bout(exact, searching=True)
+    assert keeps(bout, [step] * 12) == 12
+    assert len(bout.reads) == 14
+
+
+def test_a_search_repeats_a_gain_that_a_chance_tie_could_hide():
+    bout = Bout(exact, 0.95, searching=True)
+    assert keeps(bout, [0.01]) == 1
+    assert [read.key for read in bout.reads] == ["0", "0", "1", "1"]
+
+
+def test_a_search_finds_noise_that_its_baseline_lacks():
+    bout = Bout(noise(lambda r, v, s, t: v + (v > 0) * r.gauss()), searching=True)
+    keeps(bout, [10] * 17)
+    assert bout.referee.score_noise > 0
+
+
+def test_a_search_spends_fewer_readings_on_plain_gains_and_losses():
+    def readings(searching):
+        def spent(seed):
+            bout = Bout(seed=seed, searching=searching)
+            assert keeps(bout, [-20, 60, -20] * 6) == 6
+            return len(bout.reads)
+
+        return share(spent, 10)
+
+    assert readings(searching=True) < 25 < 29 <= readings(searching=False)

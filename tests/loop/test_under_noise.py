@@ -1,9 +1,11 @@
 import random
 
 import pytest
+from optuna.distributions import FloatDistribution
 from toy_goals import POINTS, QUIET, run_script
 
 from fitness import Goal, Proposal, Stop, optimize
+from fitness.optimizers import Search
 
 
 def noisy_goal(**options):
@@ -65,3 +67,20 @@ def test_a_seed_on_which_the_incumbent_crashes_is_not_asked_for_again():
 
     result = run_script(30, goal=Goal(fragile, POINTS), seed=0)
     assert result.verdict == "IMPROVED" and result.gain.low < result.gain.high
+
+
+@pytest.mark.parametrize("stop", [Stop(trials=5), Stop(evaluations=30)])
+@pytest.mark.parametrize("seeded", [True, False])
+def test_a_search_says_whether_the_seed_sets_the_noise(seeded, stop):
+    unseeded, calls = random.Random(0), []
+
+    def measure(candidate, seed):
+        calls.append(candidate["x"])
+        source = random.Random(f"{candidate} {seed}") if seeded else unseeded
+        return {"x": candidate["x"] + source.gauss()}
+
+    search = Search({"x": FloatDistribution(0, 90)})
+    result = optimize(Goal(measure, POINTS), search, {"x": 10.0}, stop=stop, **QUIET)
+    assert calls[:3] == [10, 10, 45] and len(calls) <= 30
+    assert result.verdict == "IMPROVED"
+    assert any("only rerun noise" in line for line in result.state.finished.covers) != seeded

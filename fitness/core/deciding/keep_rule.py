@@ -5,12 +5,19 @@ from dataclasses import dataclass
 
 from fitness.core.composite import Fitness
 from fitness.core.deciding.comparison import Comparison, compare, level, weighted_metrics
-from fitness.core.deciding.determinism import ties_wanted
+from fitness.core.deciding.determinism import gains_plainly, ties_wanted, ties_wanted_in_a_search
 from fitness.core.deciding.effect_prior import EffectPrior
 from fitness.core.deciding.hard_limits import Side, bands, judge_limits
 from fitness.core.deciding.noise import widened
 from fitness.core.deciding.observations import Observations
-from fitness.core.deciding.reading_value import Advice, advise, incumbent_readings, price_of_reading
+from fitness.core.deciding.reading_value import (
+    FOR_EDITS,
+    FOR_POINTS,
+    Advice,
+    advise,
+    incumbent_readings,
+    price_of_reading,
+)
 from fitness.core.deciding.seeds import selection_seed
 from fitness.core.reading import Reading, average
 from fitness.core.trial import Status
@@ -22,6 +29,8 @@ _OPENING_REPEATS = 3
 _LUCK_REMOVED = 0.7
 _CLEAR = 2.0
 """Standard errors by which a loss is beyond the noise."""
+_OVERWHELMING = 4.0
+"""Standard errors by which a point must lead to be kept on one reading."""
 
 
 @dataclass(frozen=True)
@@ -100,22 +109,43 @@ class Referee:
             track.luck = _LUCK_REMOVED * max(0.0, luck) * track.count
         self._prior.add(challenger, lead, error)
 
-    def opening(self, key: str, readings_left: int | None) -> Read | None:
-        """The next reading that an epoch's baseline or incumbent needs before trials start."""
+    def opening(
+        self, key: str, readings_left: int | None, *, searching: bool = False
+    ) -> Read | None:
+        """The next reading that an epoch's baseline or incumbent needs before trials start.
+
+        A search soon leaves its baseline behind, and learns the size of the noise from its winners.
+        """
         seen, left = self.seen, _or_endless(readings_left)
         if not self.count(key):
             return self._next_read(key, next(iter(seen.tracks), key))
         if not seen.noisy:
             only_checks = len(self.fitness.checks) == len(self.fitness.metrics)
             return None if seen.repeats or left < 6 or only_checks else self._next_read(key)
+        if searching:
+            return None
         if seen.repeats < min(_OPENING_REPEATS, left // 6):
             return self._next_read(key)
-        return None if seen.seed_reused or left < 24 else self.recheck(key)
+        return self.recheck(key) if self.seed_is_untested(readings_left) else None
+
+    def seed_is_untested(self, budget: int | None) -> bool:
+        """Whether to repeat a seed, which shows if it sets the noise. A small budget cannot."""
+        return bool(self.seen.noisy) and not self.seen.seed_reused and _or_endless(budget) >= 24
 
     def step(
-        self, challenger: str, incumbent: str, *, readings_left: int | None, idea_cost: float | None
+        self,
+        challenger: str,
+        incumbent: str,
+        *,
+        readings_left: int | None,
+        idea_cost: float | None,
+        point: bool = False,
     ) -> Read | Ruling:
-        """The next reading, or the ruling. `idea_cost` is what a proposal costs, in readings."""
+        """The next reading, or the ruling.
+
+        `idea_cost` is what a proposal costs, in readings. A `point` comes from a search, and is no
+        edit of the incumbent.
+        """
         seen, count = self.seen, self.count(challenger)
         if not count:
             return self._next_read(challenger, incumbent)
@@ -123,16 +153,18 @@ class Referee:
         left = _or_endless(readings_left) if count < earlier + _MOST_READINGS else 0
         found = compare(seen, challenger, incumbent)
         side = judge_limits(seen, challenger, incumbent, can_read=left > 0)
-        price = price_of_reading(self._prior, idea_cost)
+        price = price_of_reading(self._prior, None if point else idea_cost)
         if side in (Side.OUTSIDE, Side.NEARER):
             advice = Advice.KEEP if side is Side.NEARER else Advice.DROP
         elif found.error:
-            advice = advise(self._prior, *found.in_noise_units(), price)
+            caution = FOR_POINTS if point else FOR_EDITS
+            advice = advise(self._prior, *found.in_noise_units(), price, caution)
         else:
             advice = Advice.KEEP if found.lead > 0 else Advice.DROP
         wins = advice is Advice.KEEP
         # One wild reading must not be enough to be kept.
-        unproven = side is Side.UNSURE or (seen.noisy and count < 2)
+        needed = 1 if point and self._overwhelms(found) else 2
+        unproven = side is Side.UNSURE or (seen.noisy and count < needed)
         if left and (side is Side.APPROACHING or (wins and unproven)):
             return self._shared_read(challenger, incumbent)
         if left and wins and found.error and seen.trend.rising and self._age(incumbent) > 6:
@@ -140,11 +172,10 @@ class Referee:
         if left and not wins and found.error and side is not Side.OUTSIDE:
             if left > 10 and self._due_again(incumbent, price):
                 return self._next_read(incumbent, challenger)
-            if advice is Advice.READ or self._too_early_to_drop(challenger, found, left):
+            if advice is Advice.READ or self._too_early_to_drop(challenger, found, left, point):
                 return self._most_telling_read(challenger, incumbent, found)
-        if left >= 3 and not seen.noisy and (read := self._audit(challenger, incumbent, wins)):
-            return read
-        return self._ruling(challenger, found, side, wins)
+        audit = left >= 3 and not seen.noisy and self._audit(challenger, incumbent, wins, point)
+        return audit or self._ruling(challenger, found, side, wins)
 
     def estimate(self, key: str) -> dict[str, float]:
         """The candidate's metrics as they stand: means, less outliers and what drift has staled."""
@@ -185,6 +216,11 @@ class Referee:
                 return False
         return True
 
+    def _overwhelms(self, found: Comparison) -> bool:
+        # Like Student's t, the margin is far wider while one or two repeats tell the noise.
+        margin = _OVERWHELMING * (1 + 2 / max(1, self.seen.repeats) ** 2)
+        return found.lead > margin * found.error > 0
+
     def _due_again(self, incumbent: str, price: float) -> bool:
         """Whether the incumbent's wins may be down to luck, or to readings gone stale."""
         stale = self.seen.trend.steep and self._age(incumbent) > 3
@@ -200,15 +236,17 @@ class Referee:
             return self._next_read(incumbent, challenger)
         return self._shared_read(challenger, incumbent)
 
-    def _too_early_to_drop(self, challenger: str, found: Comparison, left: float) -> bool:
+    def _too_early_to_drop(
+        self, challenger: str, found: Comparison, left: float, point: bool
+    ) -> bool:
         count = self.count(challenger)
         if challenger in self._undecided:
             return count < self._undecided[challenger] + 2
         # Until a few pairs have been read, the seed may be what hides a gain.
-        unpaired = self.seen.differences[0].repeats < 3 and count < 4
+        unpaired = self.seen.differences[0].repeats < 3 and count < 4 and not point
         return unpaired and found.lead > -_CLEAR * found.error and left > 12
 
-    def _audit(self, challenger: str, incumbent: str, wins: bool) -> Read | None:
+    def _audit(self, challenger: str, incumbent: str, wins: bool, point: bool) -> Read | None:
         """A repeat of the winner, while it is not yet clear that there is no noise."""
         if wins:
             key, due = challenger, self.count(challenger) < 2
@@ -222,6 +260,9 @@ class Referee:
         wanted = ties_wanted(self.fitness, metrics, self.contests)
         # A baseline may be too trivial to have noise, so one repeat is saved for the first keep.
         first_keep = wins and not self.gained
+        rival = self.seen.tracks[incumbent].samples[-1].metrics
+        if point and (not wins or gains_plainly(self.fitness, metrics, rival)):
+            wanted, first_keep = min(wanted, ties_wanted_in_a_search(self.contests)), False
         return self._next_read(key) if first_keep or repeats + (not wins) < wanted else None
 
     def _shared_read(self, challenger: str, incumbent: str) -> Read:

@@ -7,17 +7,31 @@ simulations; docs/noise.md gives the method. Leads and errors are in units of th
 
 import math
 from enum import Enum, auto
+from typing import NamedTuple
 
 from fitness.core.deciding.effect_prior import EffectPrior
 
 _USUAL_IDEA_COST = 3.0
 _USUAL_PRICE = 0.04
 _LEAST_PRICE = 0.002
-_DOUBT = 0.122
-_MOST_DOUBT = 0.3
-_UPSIDE = 0.12
-_LEAST_Z = 0.8
 _REREADS = 0.16
+
+
+class Caution(NamedTuple):
+    """What it takes to keep a challenger, or to read it again."""
+
+    doubt: float
+    most_doubt: float
+    least_z: float
+    upside: float
+    thrift: float
+    """How fast the upside that earns a reading grows with the price of one."""
+
+
+FOR_EDITS = Caution(doubt=0.122, most_doubt=0.3, least_z=0.8, upside=0.12, thrift=1.17)
+FOR_POINTS = Caution(doubt=0.45, most_doubt=0.45, least_z=0.5, upside=0.25, thrift=0.3)
+"""Later edits build on a kept edit, and lose a dropped one. A point of a search is replaced whole
+by the next keep, and a dropped one still teaches the search, so either mistake costs less."""
 
 
 class Advice(Enum):
@@ -32,14 +46,15 @@ def price_of_reading(prior: EffectPrior, idea_cost: float | None) -> float:
     return max(prior.mean_gain / (cost + 2), _LEAST_PRICE)
 
 
-def advise(prior: EffectPrior, lead: float, error: float, price: float) -> Advice:
+def advise(prior: EffectPrior, lead: float, error: float, price: float, caution: Caution) -> Advice:
     """The dearer a reading, and the more it takes to shrink the error, the sooner to decide."""
     outlook = prior.outlook(lead, error)
     effort, dearness = error**-0.93, price / _USUAL_PRICE
-    tolerated = min(_DOUBT * effort * dearness**0.2, _MOST_DOUBT)
-    if outlook.doubt < tolerated and lead > _LEAST_Z * error:
+    tolerated = min(caution.doubt * effort * dearness**0.2, caution.most_doubt)
+    if outlook.doubt < tolerated and lead > caution.least_z * error:
         return Advice.KEEP
-    return Advice.READ if outlook.upside > _UPSIDE * effort * dearness**1.17 else Advice.DROP
+    worth_reading = outlook.upside > caution.upside * effort * dearness**caution.thrift
+    return Advice.READ if worth_reading else Advice.DROP
 
 
 def incumbent_readings(defences: int, price: float) -> float:
