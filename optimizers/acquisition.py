@@ -10,20 +10,23 @@ import numpy as np
 from scipy.special import log_ndtr, ndtri
 
 from fitness.core.composite import Fitness, Scores
-from fitness.optimizers.gaussian_process import Embedding, Features, squared_distances
+from fitness.optimizers.embedding import Embedding, Features, squared_distances
 from fitness.optimizers.observations import Observations, best_first, merit, scores_of
-from fitness.optimizers.search_space import Array, SearchSpace
+from fitness.optimizers.search_space import Array, Range, SearchSpace
 from fitness.optimizers.surrogate import Modeller
 
 _DRAWS = 48
 # Closer than this to a visited point, a rugged metric mostly repeats itself.
-_NOVELTY_DISTANCE = 0.2
-# A step shorter than this is seldom worth an evaluation, however sure its tiny gain.
-_LEAST_STEP = 0.01
-_FAILURE_AVERSION = 3.0
+_NOVELTY_DISTANCE = 0.135
+# A step shorter than this is seldom worth an evaluation, however sure its tiny gain. It is that
+# long at the usual number of readings, and shrinks as they gather.
+_LEAST_STEP, _USUAL_READINGS, _STEP_SHRINKING = 0.045, 15, 0.7
+_FAILURE_AVERSION = 3.3
 # People draw ranges around what they expect to work, so edges wait until there is evidence.
-_EDGE_AVERSION = 0.6
-_EDGE_FADING = 1.5
+# That is most so on a logarithmic range. A count's lowest value is cheap, and often the best.
+_LOG_EDGES, _LINEAR_EDGES, _COUNT_EDGES = (1.9, 1.9), (1.4, 1.4), (0.0, 0.85)
+_EDGE_STEEPNESS = 5
+_EDGE_FADING = 0.9
 _MOST_NEIGHBOURS = 200
 
 
@@ -42,7 +45,10 @@ class Acquisition:
         self._embedding, self._fitness, self._numbers = embedding, fitness, ~space.categorical
         self._models, denoised = modeller.metrics(seen, fitness, random)
         self._success = modeller.success(seen, fitness, random)
-        self._edge_aversion = _EDGE_AVERSION * (10 / len(seen.points)) ** _EDGE_FADING
+        count, ranges = len(seen.points), (a for a in space.axes if isinstance(a, Range))
+        edges = np.reshape([_edge_aversion(axis) for axis in ranges], (-1, 2)).T
+        self._low_edges, self._high_edges = edges * (10 / count) ** _EDGE_FADING
+        self._least_step = _LEAST_STEP * (_USUAL_READINGS / count) ** _STEP_SHRINKING
         scores = scores_of(denoised, fitness)
         # Rounding must not push a reading that sits on its limit over it.
         feasible = scores_of(seen.values, fitness).violation == 0
@@ -64,13 +70,14 @@ class Acquisition:
         expected = np.maximum(gains, 0) @ weights
         # Where no draw gains anything, the nearest miss still shows the way.
         promise: Array = np.where(expected > 0, np.log(expected + 1e-300), gains.max(axis=1) - 700)
-        promise += np.log(1e-9 - np.expm1(-distances / _LEAST_STEP**2))
+        promise += np.log(1e-9 - np.expm1(-distances / self._least_step**2))
         if self._success:
             mean, deviation = self._success.predict(features)
             threshold = self._success.warp.forward(np.zeros(1))
             promise += _FAILURE_AVERSION * log_ndtr((threshold - mean) / deviation)
-        off_centre = np.square(2 * points[:, self._numbers] - 1)
-        promise -= self._edge_aversion * np.nansum(off_centre * off_centre, axis=1)
+        off_centre = 2 * points[:, self._numbers] - 1
+        aversion = np.where(off_centre < 0, self._low_edges, self._high_edges)
+        promise -= np.nansum(aversion * np.abs(off_centre) ** _EDGE_STEEPNESS, axis=1)
         return promise
 
     def likely_scores(self, points: Array) -> Scores:
@@ -102,6 +109,13 @@ class Acquisition:
             gains = merit(drawn) - self._bar
             gains = np.where(violation > 0, np.minimum(gains, 0) - 100 * violation, gains)
         return gains
+
+
+def _edge_aversion(axis: Range) -> tuple[float, float]:
+    """For the low end, and the high one."""
+    if axis.integer:
+        return _COUNT_EDGES
+    return _LOG_EDGES if axis.log else _LINEAR_EDGES
 
 
 @cache

@@ -7,10 +7,10 @@ import numpy as np
 from fitness.optimizers.search_space import Array, Range, SearchSpace
 
 # These shares, like the kernel's priors, were fitted. docs/search.md gives the method.
-CHOICE_DISTANCE = 0.163
-_CHOICE_TREND = 0.13
-_LINEAR_TREND, _LOG_TREND = 0.72, 0.53
-_BEND, _WAVE = 2.6, 0.06
+CHOICE_DISTANCE = 0.17
+_CHOICE_TREND = 0.37
+_LINEAR_TREND, _LOG_TREND = 0.6, 0.65
+_BEND = 3.2
 
 
 class Features(NamedTuple):
@@ -37,7 +37,7 @@ class Embedding:
         growth = [axis.span / axis.low if axis.low > 0 and not axis.log else 0 for axis in ranges]
         self._growth = np.array(growth).clip(1e-6, 100)
         self.place_owner = np.concatenate([self._numbers, self._chooser])
-        self.shape_owner = np.concatenate([self.place_owner, *[self._numbers] * 3])
+        self.shape_owner = np.concatenate([self.place_owner, *[self._numbers] * 2])
         self.curved = np.arange(len(self.shape_owner)) >= len(self.place_owner) + len(self._numbers)
 
     def __call__(self, points: Array) -> Features:
@@ -46,8 +46,8 @@ class Embedding:
         place = np.log1p(np.maximum(self._growth * linear, -0.5)) / np.log1p(self._growth) - 0.5
         chosen = (points[:, self._chooser] == self._choice) - self._share
         trends = [_LINEAR_TREND * (linear - 0.5), _CHOICE_TREND * chosen, _LOG_TREND * place]
-        curves = [_BEND * (place * place - 1 / 12), _WAVE * np.sin(3 * np.pi * place)]
-        return Features(np.hstack([place, CHOICE_DISTANCE * chosen]), np.hstack(trends + curves))
+        shape = np.hstack([*trends, _BEND * (place * place - 1 / 12)])
+        return Features(np.hstack([place, CHOICE_DISTANCE * chosen]), shape)
 
 
 def squared_lengths(rows: Array) -> Array:

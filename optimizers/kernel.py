@@ -31,7 +31,7 @@ class _Prior(NamedTuple):
     centre: float
     width: float
     smoothness: float = 0.0
-    """How it moves with a knob that all share: what the smooth term explains, no other need."""
+    """How it moves with one more knob: a smooth metric needs no rough term and no nugget."""
 
 
 class _Shared(NamedTuple):
@@ -48,20 +48,19 @@ class _Shared(NamedTuple):
 
 # These were fitted. docs/search.md gives the method.
 _PRIORS = {
-    "trend": _Prior(0.64, 0.85),
-    "curve": _Prior(-0.92, 0.62),
-    "smooth": _Prior(1.18, 0.0, smoothness=0.63),
-    "smooth_sharpness": _Prior(2.3, 0.3),
-    "rough": _Prior(-1.1, 1.67, smoothness=-1.55),
-    "rough_sharpness": _Prior(0.0, 1.15),
-    "nugget": _Prior(-4.4, 3.5, smoothness=-0.64),
+    "trend": _Prior(0.9, 0.95),
+    "curve": _Prior(-0.95, 0.5),
+    "smooth": _Prior(1.5, 0.0, smoothness=0.25),
+    "smooth_sharpness": _Prior(2.15, 0.3),
+    "rough": _Prior(-1.45, 1.65, smoothness=-1.7),
+    "rough_sharpness": _Prior(0.15, 0.9),
+    "nugget": _Prior(-4.3, 3.7, smoothness=-0.6),
 }
-_RELEVANCE_WIDTH = 1.1
-_ROUGH_RELEVANCE, _ROUGH_WIDTH = 0.84, 1.14
-_ROUGH_CHOICE = 0.52 / (2 * CHOICE_DISTANCE)
-_SHAPE_DILUTION = 0.3
-_LEVEL = 2.7
-_FITTING_STEPS = 10
+_RELEVANCE_WIDTH = 1.05
+_ROUGH_CHOICE = 0.4 / (2 * CHOICE_DISTANCE)
+_SHAPE_DILUTION = 0.35
+_LEVEL = 5.7
+_FITTING_STEPS = 12
 
 _CENTRES, _WIDTHS, _SMOOTHNESS = np.array([_PRIORS[name] for name in _Shared._fields]).T
 _LOADINGS = np.column_stack([np.diag(_WIDTHS), _SMOOTHNESS])
@@ -93,8 +92,7 @@ class Kernel:
         # The more parameters there are, the less each one is likely to matter.
         dilution = np.log(6 / size)
         smooth = relevance + shared.smooth_sharpness + dilution
-        rough = _ROUGH_RELEVANCE * relevance + _ROUGH_WIDTH * knobs[size : 2 * size]
-        roughness = np.exp(rough + shared.rough_sharpness + dilution)
+        roughness = np.exp(relevance + knobs[size : 2 * size] + shared.rough_sharpness + dilution)
         roughness[embedding.categorical] *= _ROUGH_CHOICE
         shape = relevance[embedding.shape_owner] + _SHAPE_DILUTION * dilution
         shape += np.where(embedding.curved, shared.curve, shared.trend)
@@ -180,9 +178,9 @@ class Likelihood:
             rough_sharpness=by_roughness.sum(),
             nugget=(kernel.nugget - LEAST_NUGGET) * by_diagonal,
         )
-        relevance = np.bincount(embedding.place_owner, by_place) + _ROUGH_RELEVANCE * by_roughness
+        relevance = np.bincount(embedding.place_owner, by_place) + by_roughness
         relevance += np.bincount(embedding.shape_owner, by_shape)
-        parts = [_RELEVANCE_WIDTH * relevance, _ROUGH_WIDTH * by_roughness, shared @ _LOADINGS]
+        parts = [_RELEVANCE_WIDTH * relevance, by_roughness, shared @ _LOADINGS]
         return loss, knobs + np.concatenate(parts)
 
 

@@ -5,26 +5,23 @@ from dataclasses import dataclass
 import numpy as np
 
 from fitness.core.metric import Metric
-from fitness.optimizers.gaussian_process import (
-    LEAST_NUGGET,
-    Embedding,
-    Features,
-    Kernel,
-    Likelihood,
-    Posterior,
-)
+from fitness.optimizers.embedding import Embedding, Features
+from fitness.optimizers.gaussian_process import Posterior
+from fitness.optimizers.kernel import LEAST_NUGGET, Kernel, Likelihood
 from fitness.optimizers.search_space import Array
 
 # How far under the best reading the "tail" scale puts its limit, in gaps from median to best.
-_TAIL_ROOM = 0.7
+_TAIL_ROOM = 1.9
 # Readings gather where results are good, so unvisited places are this many deviations worse.
-_PESSIMISM = 1.3
+_PESSIMISM = 0.6
 # The least deviation, as a share of the way from the best reading to the metric's `best`.
-_LEAST_SPREAD = 0.1
-# The log odds for the scale that the user declared, and against "tail", which bounds the metric.
+_LEAST_SPREAD = 0.2
+# The log odds for the scale that the user declared, and for "tail".
 _DECLARED_ODDS = 2.0
-_TAIL_ODDS = -1.0
-_JITTER = 0.5
+_TAIL_ODDS = 1.5
+# As readings gather, what is unknown counts for a little less, and the search settles.
+_SETTLING = 0.3
+_JITTER, _FULL_JITTER_READINGS = 0.5, 50
 
 
 class Warp:
@@ -86,8 +83,8 @@ class Fit:
     knobs: Array
 
     def kernel(self, embedding: Embedding, count: int, random: np.random.Generator) -> Kernel:
-        """A kernel near the fitted one. Few readings leave it in doubt, so each call differs."""
-        width = _JITTER * min(1.0, (10 / count) ** 0.5)
+        """A kernel near the fitted one. Each call differs, or a long run would keep to one view."""
+        width = _JITTER * min(1.0, count / _FULL_JITTER_READINGS)
         return Kernel.from_knobs(embedding, random.normal(self.knobs, width))
 
 
@@ -134,10 +131,11 @@ class MetricModel:
         self._roughness = max(kernel.nugget - noise, LEAST_NUGGET)
         nuggets = np.full(len(features.place), self._roughness + noise)
         nuggets[: len(values)] = self._roughness + errors
+        self._boldness = (9 / len(values)) ** _SETTLING
         self._posterior = Posterior(kernel, features, targets, nuggets)
         self.denoised = warp.backward(targets - errors * self._posterior.weights)
 
     def predict(self, features: Features, novelty: Array | float = 1.0) -> tuple[Array, Array]:
         """The mean and deviation of the badness. Roughness counts as far as a point is novel."""
         mean, variance = self._posterior.predict(features)
-        return mean, np.sqrt(variance + self._roughness * novelty)
+        return mean, np.sqrt(self._boldness * variance + self._roughness * novelty)

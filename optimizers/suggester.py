@@ -10,7 +10,7 @@ from threadpoolctl import ThreadpoolController
 from fitness.core.candidate import Candidate
 from fitness.core.composite import Fitness
 from fitness.optimizers.acquisition import Acquisition
-from fitness.optimizers.gaussian_process import Embedding, squared_distances
+from fitness.optimizers.embedding import Embedding
 from fitness.optimizers.observations import Observations
 from fitness.optimizers.search_space import Array, SearchSpace, point_key
 from fitness.optimizers.surrogate import Modeller
@@ -18,9 +18,9 @@ from fitness.optimizers.surrogate import Modeller
 _OPENING_READINGS = 3
 _RANDOM_POINTS, _LOCAL_POINTS, _REFINING_POINTS = 100, 200, 40
 _PARENTS, _ELITE = 6, 16
-_ROUNDS = 4
+_ROUNDS = 6
 _NARROWING = 0.65
-_SHORTEST_STEP, _LONGEST_STEP = 0.015, 0.5
+_SHORTEST_STEP, _LONGEST_STEP = 0.014, 0.5
 
 
 class Suggestion(NamedTuple):
@@ -64,10 +64,12 @@ class Suggester:
         """The middle, and then points far from those visited, ever further out."""
         space, visited = self.space, np.vstack([seen.points, seen.running])
         pool = space.sample(random, 20)
-        reach = min(1.0, 0.3 + 0.1 * len(visited))
+        # Many workers would otherwise reach the edges before anything has been read.
+        reach = min(1.0, 0.36 + 0.08 * (len(seen.points) + min(len(seen.running), 2)))
         pool = space.snap(np.where(space.categorical, pool, 0.5 + reach * (pool - 0.5)))
-        places = self._embedding(pool).place, self._embedding(visited[-200:]).place
-        room = squared_distances(*places).min(axis=1, initial=np.inf)
+        gaps = pool[:, None] - space.nearest(visited[-200:])
+        squares = np.where(space.categorical, gaps != 0, gaps * gaps)
+        room = squares.sum(axis=2).min(axis=1, initial=np.inf)
         return np.vstack([space.middle(), pool[np.argsort(-room)], space.sample(random, 20)])
 
     def _climb(
@@ -90,13 +92,15 @@ class Suggester:
     def _mutate(self, points: Array, reach: float, random: np.random.Generator) -> Array:
         """Move some coordinates of each point, often only one, by steps of every size."""
         space, (count, size) = self.space, points.shape
-        moved = random.random((count, size)) < random.random((count, 1)) ** 2
-        moved[np.arange(count), random.integers(size, size=count)] = True
+        moved = random.random((count, size)) < random.random((count, 1)) ** 2.7
+        surely = np.arange(size) == random.integers(size, size=(count, 1))
         scale = _SHORTEST_STEP * (_LONGEST_STEP / _SHORTEST_STEP) ** random.random((count, 1))
         steps = np.maximum(reach * scale, 0.6 / space.counts) * random.normal(size=(count, size))
         swapped = np.where(random.random((count, size)) < 0.5, space.sample(random, count), points)
-        changed = np.where(space.categorical, swapped, points + steps)
-        return space.snap(np.where(moved, changed, points))
+        choices = np.where(space.categorical, space.counts, 1)
+        other = (points + np.ceil(random.random((count, size)) * (choices - 1))) % choices
+        changed = np.where(space.categorical, np.where(surely, other, swapped), points + steps)
+        return space.snap(np.where(moved | surely, changed, points))
 
     def _cross(self, elite: Array, random: np.random.Generator) -> Array:
         """Steps along the differences between good points, which follow a ridge or a limit."""

@@ -4,7 +4,7 @@ import numpy as np
 
 from fitness.core.composite import Fitness
 from fitness.core.metric import Metric
-from fitness.optimizers.gaussian_process import Embedding
+from fitness.optimizers.embedding import Embedding
 from fitness.optimizers.metric_model import Fit, MetricModel, Warp, fit_metric
 from fitness.optimizers.observations import Observations, best_first, scores_of
 from fitness.optimizers.search_space import Array

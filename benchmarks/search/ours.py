@@ -18,7 +18,7 @@ _DECIDING = ("core", "loop", "optimizers")
 def version():
     """The name under which runs are cached. It changes with the code that decides them."""
     package = Path(fitness.__file__).parent
-    sources = [path for layer in _DECIDING for path in sorted((package / layer).glob("*.py"))]
+    sources = [path for layer in _DECIDING for path in sorted((package / layer).rglob("*.py"))]
     return "search-" + hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:10]
 
 

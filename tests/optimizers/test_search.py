@@ -67,8 +67,8 @@ def test_it_reaches_a_hard_limit_from_outside_and_goes_up_to_it():
 
 
 def test_it_learns_a_failing_region_that_hides_the_optimum():
-    bench = Bench(lambda c: None if c["x"] > 0.55 else bowl(c)).drive(Search(SQUARE), 40)
-    assert sum(trial.candidate["x"] > 0.65 for trial in bench.history) < 8
+    bench = Bench(lambda c: None if c["x"] > 0.55 else bowl(c)).drive(Search(SQUARE), 20)
+    assert sum(trial.candidate["x"] > 0.65 for trial in bench.history) < 5
     assert bench.incumbent.candidate["x"] > 0.54
 
 

@@ -31,8 +31,12 @@ def test_a_second_run_begins_with_the_best_under_the_new_weights():
 
 
 def test_memory_is_tested_and_used_from_another_start(earlier):
-    bench = Bench(start={"x": 0.3, "y": 0.7}, recalled=earlier).drive(Search(SQUARE), 3)
-    assert all(trial.score > BEST_SCORE - 1.5 for trial in bench.history)
+    poor = [trial for trial in earlier if trial.score < BEST_SCORE - 2]
+    start = {"x": 0.3, "y": 0.7}
+    remembered, *modelled = Bench(start=start, recalled=poor).drive(Search(SQUARE), 3).history
+    assert remembered.score == max(trial.score for trial in poor)
+    cold = Bench(start=start).drive(Search(SQUARE), 3).incumbent
+    assert cold.score < BEST_SCORE - 1 < max(trial.score for trial in modelled)
 
 
 def test_memory_of_a_changed_objective_costs_one_trial(earlier):

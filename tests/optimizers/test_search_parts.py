@@ -9,7 +9,8 @@ from scipy.optimize import approx_fprime
 
 from fitness import Metric
 from fitness.optimizers.conditions import Conditions
-from fitness.optimizers.gaussian_process import Embedding, Likelihood
+from fitness.optimizers.embedding import Embedding
+from fitness.optimizers.kernel import Likelihood
 from fitness.optimizers.metric_model import Warp, fit_metric
 from fitness.optimizers.search_space import SearchSpace
 
