@@ -33,7 +33,7 @@ class Proposal:
     tokens: int = field(default=0, kw_only=True)
     source: str = field(default="", kw_only=True)
     standalone: bool = field(default=False, kw_only=True)
-    """A point in a space rather than an edit, so never merged onto a newer incumbent."""
+    """A point in a space rather than an edit: read less, and never merged onto a new incumbent."""
     refusal: str = field(default="", kw_only=True)
     """Why it must be rejected unread, if its proposer already knows."""
 

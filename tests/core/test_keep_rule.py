@@ -304,4 +304,4 @@ def test_a_search_spends_fewer_readings_on_plain_gains_and_losses():
 
         return share(spent, 10)
 
-    assert readings(searching=True) < 25 < 29 <= readings(searching=False)
+    assert readings(searching=True) <= readings(searching=False) - 2

@@ -29,8 +29,6 @@ _OPENING_REPEATS = 3
 _LUCK_REMOVED = 0.7
 _CLEAR = 2.0
 """Standard errors by which a loss is beyond the noise."""
-_OVERWHELMING = 4.0
-"""Standard errors by which a point must lead to be kept on one reading."""
 
 
 @dataclass(frozen=True)
@@ -163,8 +161,7 @@ class Referee:
             advice = Advice.KEEP if found.lead > 0 else Advice.DROP
         wins = advice is Advice.KEEP
         # One wild reading must not be enough to be kept.
-        needed = 1 if point and self._overwhelms(found) else 2
-        unproven = side is Side.UNSURE or (seen.noisy and count < needed)
+        unproven = side is Side.UNSURE or (seen.noisy and count < 2)
         if left and (side is Side.APPROACHING or (wins and unproven)):
             return self._shared_read(challenger, incumbent)
         if left and wins and found.error and seen.trend.rising and self._age(incumbent) > 6:
@@ -215,11 +212,6 @@ class Referee:
             if value not in values and abs(value - average(values)) > 5 * noise:
                 return False
         return True
-
-    def _overwhelms(self, found: Comparison) -> bool:
-        # Like Student's t, the margin is far wider while one or two repeats tell the noise.
-        margin = _OVERWHELMING * (1 + 2 / max(1, self.seen.repeats) ** 2)
-        return found.lead > margin * found.error > 0
 
     def _due_again(self, incumbent: str, price: float) -> bool:
         """Whether the incumbent's wins may be down to luck, or to readings gone stale."""
