@@ -25,7 +25,7 @@ EFFECTS = {
     "Normal, mean -0.5": lambda rng, number, gained: rng.gauss(-0.5, 1),
     "3% gain 2.5, the rest idle": lambda rng, number, gained: 2.5 * (rng.random() < 0.03),
     "Drying up": lambda rng, number, gained: mixture(3 * math.exp(-number / 60))(rng, 0, 0),
-    "Points of a search": lambda rng, number, gained: rng.gauss(0, 3) - gained,
+    "Independent points": lambda rng, number, gained: rng.gauss(0, 3) - gained,
 }
 
 

@@ -17,15 +17,15 @@ from threadpoolctl import threadpool_limits
 PARTS = {
     "suite": lambda options: suite.compare(options.seeds or 30, options.gp_seeds),
     "example": lambda options: example.compare(options.seeds or 10),
-    "memory": lambda options: memory.compare(options.seeds or 10),
-    "parallel": lambda options: parallel.compare(options.seeds or 10),
+    "memory": lambda options: memory.compare(options.seeds or 30),
+    "parallel": lambda options: parallel.compare(options.seeds or 30),
     "timing": lambda options: timing.compare(with_gp=options.gp_seeds > 0),
 }
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)} (default: all)")
-    parser.add_argument("--seeds", type=int, help="default: 30 for the suite, 10 for the rest")
+    parser.add_argument("--seeds", type=int, help="default: 30, and 10 for the example")
     parser.add_argument("--gp-seeds", type=int, default=30 if find_spec("torch") else 0)
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
