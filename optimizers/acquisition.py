@@ -45,8 +45,8 @@ class Acquisition:
         self._embedding, self._fitness, self._numbers = embedding, fitness, ~space.categorical
         self._models, denoised = modeller.metrics(seen, fitness, random)
         self._success = modeller.success(seen, fitness, random)
-        count, ranges = len(seen.points), (a for a in space.axes if isinstance(a, Range))
-        edges = np.reshape([_edge_aversion(axis) for axis in ranges], (-1, 2)).T
+        count = len(seen.points)
+        edges = np.reshape([_edge_aversion(axis) for axis in space.ranges], (-1, 2)).T
         self._low_edges, self._high_edges = edges * (10 / count) ** _EDGE_FADING
         self._least_step = _LEAST_STEP * (_USUAL_READINGS / count) ** _STEP_SHRINKING
         scores = scores_of(denoised, fitness)

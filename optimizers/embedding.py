@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fitness.optimizers.search_space import Array, Range, SearchSpace
+from fitness.optimizers.search_space import Array, SearchSpace
 
 # These shares, like the kernel's priors, were fitted. docs/search.md gives the method.
 CHOICE_DISTANCE = 0.17
@@ -33,8 +33,7 @@ class Embedding:
         self._chooser, self._choice = np.array(choices, dtype=int).reshape(-1, 2).T
         self._share = 1 / space.counts[self._chooser]
         # Counts and sizes tend to act through their logarithm, even where their range is linear.
-        ranges = [axis for axis in space.axes if isinstance(axis, Range)]
-        growth = [axis.span / axis.low if axis.low > 0 and not axis.log else 0 for axis in ranges]
+        growth = [r.span / r.low if r.low > 0 and not r.log else 0 for r in space.ranges]
         self._growth = np.array(growth).clip(1e-6, 100)
         self.place_owner = np.concatenate([self._numbers, self._chooser])
         self.shape_owner = np.concatenate([self.place_owner, *[self._numbers] * 2])

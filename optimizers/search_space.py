@@ -98,6 +98,7 @@ class SearchSpace:
         self.distributions = dict(distributions)
         self.axes = [_axis(distribution) for distribution in distributions.values()]
         self.names = list(distributions)
+        self.ranges = [axis for axis in self.axes if isinstance(axis, Range)]
         self.counts = np.array([axis.count for axis in self.axes], dtype=float)
         self.categorical = np.array([isinstance(axis, Choices) for axis in self.axes], dtype=bool)
         stepped = [(i, a) for i, a in enumerate(self.axes) if isinstance(a, Range) and a.step]

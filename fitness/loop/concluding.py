@@ -81,12 +81,11 @@ def _confirmation(session: Session, fitness: Fitness) -> Confirmation:
 
 def _test_the_seed(session: Session) -> Steps[None]:
     """The report says whether the seed sets the noise. A search has not spent a reading on that."""
-    budget, referee = session.budget(), session.referee
+    budget = session.budget()
     spared = budget.readings_left(session.reserved(budget) - 1) != 0
-    if spared and referee.seed_is_untested(budget.capacity):
-        best = session.state.epoch.incumbent.candidate
-        seed = referee.recheck(candidate_key(best)).seed
-        yield from session.read(session.job("measure", best, seed), "compare")
+    if spared and session.referee.seed_is_untested(budget.capacity):
+        job = session.recheck_job(session.state.epoch.incumbent.candidate)
+        yield from session.read(job, "compare")
 
 
 def _take_confirmations(session: Session) -> Steps[str]:
@@ -116,8 +115,7 @@ def _take_confirmations(session: Session) -> Steps[str]:
     if after or failures < _FAILURES_TOLERATED:
         return ""
     if not before and keys[0] != keys[1] and session.budget().readings_left(0) != 0:
-        seed = session.referee.recheck(keys[0]).seed
-        job = session.job("measure", epoch.baseline.candidate, seed)
+        job = session.recheck_job(epoch.baseline.candidate)
         if problem_of((yield from session.read(job, "probe"))):
             raise NothingReads(
                 f"neither the best candidate nor the baseline can be read: {problem}"

@@ -155,7 +155,7 @@ def reread_incumbent(session: Session) -> Steps[None]:
     key = candidate_key(candidate)
     if session.readings_left() == 0:
         return
-    job = session.job("measure", candidate, session.referee.recheck(key).seed)
+    job = session.recheck_job(candidate)
     result = yield from session.read(job, "probe")
     if problem_of(result):
         result = yield from session.read(job, "probe")

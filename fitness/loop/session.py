@@ -112,6 +112,10 @@ class Session:
         details = {"fitness": self._declared(), "checks": self.state.checks, **details}
         return Job(kind, candidate, timeout=self._timeout(kind), seed=seed, **details)
 
+    def recheck_job(self, candidate: Candidate) -> Job:
+        """A job that repeats the candidate's latest reading, seed and all."""
+        return self.job("measure", candidate, self.referee.recheck(candidate_key(candidate)).seed)
+
     def perform(
         self, jobs: Sequence[Job], purpose: events.Purpose, trial: int | None = None
     ) -> Steps[list[Result]]:

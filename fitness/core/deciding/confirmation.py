@@ -44,8 +44,8 @@ def reserve(referee: Referee, evaluations_budget: int | None) -> int:
     if evaluations_budget < 5:
         return int(evaluations_budget > 2)
     # Three pairs give a usable interval. Beyond that, a sixth of the budget is enough.
-    pairs = min(wanted, 2 * max(min(3, evaluations_budget // 4), evaluations_budget // 12))
-    return pairs + referee.seed_is_untested(evaluations_budget)
+    affordable = 2 * max(min(3, evaluations_budget // 4), evaluations_budget // 12)
+    return min(wanted, affordable) + referee.seed_is_untested(evaluations_budget)
 
 
 def next_confirmation(
